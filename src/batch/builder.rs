@@ -1,0 +1,121 @@
+//! Copying rows into a growing column.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::Column;
+use crate::{Bool, MallocResource, RefResourceView, Resource, Result};
+
+/// Collects row ranges from columns of one type.
+#[derive(Debug)]
+pub(crate) struct ColumnBuilder {
+    /// No rows, and no hold on anyone's memory; it supplies the type.
+    template: Column,
+    /// Its length is the capacity.
+    values: MallocResource,
+    value_bytes: usize,
+    value_items: usize,
+    offsets: Vec<Vec<u64>>,
+    /// Each stays empty until a mask arrives at its level, and may lag behind: items past its end are present.
+    validity: Vec<Vec<Bool>>,
+}
+
+impl ColumnBuilder {
+    /// An empty builder for columns of the type of `example`.
+    pub(crate) fn like(example: &Column) -> Result<Self> {
+        let depth = example.depth();
+        let template = Column::from_parts(
+            example.values().with_rows(RefResourceView::default(), 0)?,
+            vec![vec![0].into(); depth],
+            vec![None; depth + 1],
+            example.logical_type().clone(),
+        );
+        Ok(Self {
+            template,
+            values: MallocResource::zeroed(0)?,
+            value_bytes: 0,
+            value_items: 0,
+            offsets: vec![vec![0]; depth],
+            validity: vec![Vec::new(); depth + 1],
+        })
+    }
+
+    /// Makes room for this many more bytes of values.
+    pub(crate) fn reserve(&mut self, bytes: usize) -> Result<()> {
+        let needed = self.value_bytes.saturating_add(bytes);
+        if needed > self.values.byte_len() {
+            self.values.resize(needed.max(2 * self.values.byte_len()))?;
+        }
+        Ok(())
+    }
+
+    /// Copies rows of a column of the builder's type.
+    pub(crate) fn append(&mut self, column: &Column, rows: Range<usize>) -> Result<()> {
+        let mut items = rows;
+        for level in 0..=self.offsets.len() {
+            if let Some(present) = column.validity(level) {
+                let before = self.items_at(level);
+                self.validity[level].resize(before, Bool::TRUE);
+                self.validity[level].extend(present[items.clone()].iter().map(|flag| Bool::from(flag.get())));
+            }
+            if let Some(own) = self.offsets.get_mut(level) {
+                let theirs = &column.offsets()[level][items.start..=items.end];
+                let shift = own[own.len() - 1].wrapping_sub(theirs[0]);
+                own.extend(theirs[1..].iter().map(|offset| offset.wrapping_add(shift)));
+                items = column.items_under(level, items);
+            }
+        }
+        let item_bytes = column.values().row_bytes();
+        let bytes = &column.values().bytes()[items.start * item_bytes..items.end * item_bytes];
+        self.reserve(bytes.len())?;
+        self.values.bytes_mut()[self.value_bytes..][..bytes.len()].copy_from_slice(bytes);
+        self.value_bytes += bytes.len();
+        self.value_items += items.len();
+        Ok(())
+    }
+
+    /// Adds a row with no items to a ragged column.
+    pub(crate) fn append_empty_list(&mut self) {
+        let offsets = &mut self.offsets[0];
+        offsets.push(offsets[offsets.len() - 1]);
+    }
+
+    pub(crate) fn items_at(&self, level: usize) -> usize {
+        self.offsets.get(level).map_or(self.value_items, |offsets| offsets.len() - 1)
+    }
+
+    pub(crate) fn value_bytes(&self) -> &[u8] {
+        &self.values.bytes()[..self.value_bytes]
+    }
+
+    pub(crate) fn offsets(&self, level: usize) -> &[u64] {
+        &self.offsets[level]
+    }
+
+    /// A level's mask, or `None` if nothing is missing there.
+    pub(crate) fn validity(&mut self, level: usize) -> Option<&[Bool]> {
+        let items = self.items_at(level);
+        let present = &mut self.validity[level];
+        present.contains(&Bool::FALSE).then(|| {
+            present.resize(items, Bool::TRUE);
+            &present[..]
+        })
+    }
+
+    /// Forgets the rows and keeps the memory.
+    pub(crate) fn clear(&mut self) {
+        (self.value_bytes, self.value_items) = (0, 0);
+        self.offsets.iter_mut().for_each(|offsets| offsets.truncate(1));
+        self.validity.iter_mut().for_each(Vec::clear);
+    }
+
+    pub(crate) fn finish(mut self) -> Result<Column> {
+        let validity = (0..self.validity.len())
+            .map(|level| self.validity(level).is_some().then(|| std::mem::take(&mut self.validity[level]).into()))
+            .collect();
+        let bytes = RefResourceView::with_range(Arc::new(self.values), 0, self.value_bytes)?;
+        let values = self.template.values().with_rows(bytes, self.value_items)?;
+        let offsets = self.offsets.into_iter().map(RefResourceView::from).collect();
+        Ok(Column::from_parts(values, offsets, validity, self.template.logical_type().clone()))
+    }
+}

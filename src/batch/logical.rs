@@ -1,0 +1,91 @@
+//! What a column's values mean, beyond their element type.
+
+use std::fmt;
+use std::sync::Arc;
+
+use crate::error::ensure;
+use crate::{DType, Result};
+
+/// The tick of a date, time or duration.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub enum TimeUnit {
+    Day,
+    Second,
+    Millisecond,
+    Microsecond,
+    Nanosecond,
+}
+
+/// How to understand a column's values.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum LogicalType {
+    /// Just numbers.
+    #[default]
+    Plain,
+    /// `u8` whose innermost ragged level holds UTF-8 strings.
+    Text,
+    /// `u8` that form binary strings: the innermost ragged level, or the last dimension.
+    Bytes,
+    /// Integer ticks since the Unix epoch, with the time zone to show them in. Without one they are wall-clock times.
+    Timestamp(TimeUnit, Option<Arc<str>>),
+    /// Integer ticks from the Unix epoch to the start of a day.
+    Date(TimeUnit),
+    /// Integer ticks since midnight.
+    Time(TimeUnit),
+    /// A span of integer ticks.
+    Duration(TimeUnit),
+    /// Ragged integer column indices, from 0, of a sparse matrix of this width.
+    SparseIndices(u64),
+}
+
+impl LogicalType {
+    /// Fails unless the type can describe a column of this form.
+    pub(crate) fn check_fits(&self, dtype: DType, item_shape: &[usize], depth: usize) -> Result<()> {
+        use DType::{I8, I16, I32, I64, U8, U16, U32, U64};
+        let ragged_scalars = depth > 0 && item_shape.is_empty();
+        let (fits, needs) = match self {
+            Self::Plain => return Ok(()),
+            Self::Text => (dtype == U8 && ragged_scalars, "ragged u8 values"),
+            Self::Bytes => (dtype == U8 && depth + item_shape.len() > 0, "ragged or shaped u8 values"),
+            Self::Timestamp(..) | Self::Date(_) | Self::Time(_) | Self::Duration(_) => {
+                (matches!(dtype, I32 | I64), "i32 or i64 values")
+            }
+            Self::SparseIndices(_) => {
+                (matches!(dtype, U8 | U16 | U32 | U64 | I8 | I16 | I32 | I64) && ragged_scalars, "ragged integers")
+            }
+        };
+        ensure!(fits, TypeMismatch, "{self} needs {needs}, not {dtype} {item_shape:?} at ragged depth {depth}");
+        Ok(())
+    }
+}
+
+impl fmt::Display for TimeUnit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Day => "D",
+            Self::Second => "s",
+            Self::Millisecond => "ms",
+            Self::Microsecond => "us",
+            Self::Nanosecond => "ns",
+        })
+    }
+}
+
+impl fmt::Display for LogicalType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Plain => f.write_str("plain"),
+            Self::Text => f.write_str("text"),
+            Self::Bytes => f.write_str("bytes"),
+            Self::Timestamp(unit, None) => write!(f, "timestamp[{unit}]"),
+            Self::Timestamp(unit, Some(zone)) => write!(f, "timestamp[{unit}, {}]", zone.escape_debug()),
+            Self::Date(unit) => write!(f, "date[{unit}]"),
+            Self::Time(unit) => write!(f, "time[{unit}]"),
+            Self::Duration(unit) => write!(f, "duration[{unit}]"),
+            Self::SparseIndices(width) => write!(f, "sparse indices[{width}]"),
+        }
+    }
+}

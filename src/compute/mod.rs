@@ -1,0 +1,1 @@
+//! Filtering, gathering and converting views, with the same results on the host and on a device.

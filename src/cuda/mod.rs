@@ -1,0 +1,29 @@
+//! CUDA devices, their memory, and transfers between them and files.
+//!
+//! The driver is loaded on first use, so this builds without a CUDA toolkit and runs without a GPU until
+//! [`Device::new`] is called.
+//!
+//! Device work is ordered by [`Stream`]s. A call that borrows a buffer returns when the device is done with it. An
+//! asynchronous call takes its buffers by value and returns a [`Pending`] that holds them until then.
+
+mod device;
+mod driver;
+mod lend;
+mod memory;
+mod pending;
+mod pinned;
+mod slice;
+mod stream;
+mod transfer;
+
+pub use device::Device;
+pub use memory::DeviceResource;
+pub use pending::Pending;
+pub use pinned::PinnedResource;
+pub use slice::{DeviceSlice, DeviceSliceMut};
+pub use stream::Stream;
+pub use transfer::*;
+
+pub(crate) use driver::{check, sys};
+pub(crate) use lend::release_after;
+pub(crate) use stream::Event;

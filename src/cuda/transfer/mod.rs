@@ -1,0 +1,1 @@
+//! Moving bytes between files and a device.

@@ -1,0 +1,1 @@
+//! The checksummed dataset file, and directories of them.

@@ -1,0 +1,1 @@
+//! Importing, exporting and opening other tools' files.

@@ -1,0 +1,1 @@
+//! Batches for training: shuffled, sharded over ranks and resumable, within a memory budget.

@@ -1,0 +1,7 @@
+//! Threads that live no longer than the work they do, so that a forked child never waits for a pool it lacks.
+
+mod cache_lock;
+mod for_each;
+
+pub(crate) use cache_lock::CacheLock;
+pub(crate) use for_each::{cores, for_each, for_each_with};

@@ -1,0 +1,62 @@
+//! Paging hints and direct I/O on Linux. A hint that the kernel refuses is ignored.
+
+use std::fs::{File, OpenOptions};
+use std::ops::Range;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::OpenOptionsExt;
+
+use memmap2::{Advice, MmapRaw, UncheckedAdvice};
+
+/// The same file, bypassing the page cache; `None` where the file system cannot.
+pub(crate) fn reopen_direct(file: &File) -> Option<File> {
+    // Going through /proc reaches the same file even after its name was replaced.
+    OpenOptions::new().read(true).custom_flags(libc::O_DIRECT).open(format!("/proc/self/fd/{}", file.as_raw_fd())).ok()
+}
+
+/// Starts writing dirty pages out, so that the final sync has little left to wait for.
+pub(crate) fn start_writeback(file: &File, range: Range<u64>) {
+    let (offset, len) = (range.start as i64, (range.end - range.start) as i64);
+    // SAFETY: the descriptor is open while `file` is borrowed, and the call touches no memory of this process.
+    unsafe { libc::sync_file_range(file.as_raw_fd(), offset, len, libc::SYNC_FILE_RANGE_WRITE) };
+}
+
+pub(crate) fn use_huge_pages(map: &MmapRaw, range: Range<usize>) {
+    let _ = map.advise_range(Advice::HugePage, range.start, range.len());
+}
+
+/// Reads and maps the pages in one call, which costs far less than a fault for each.
+pub(crate) fn populate(map: &MmapRaw, range: Range<usize>) {
+    let _ = map.advise_range(Advice::PopulateRead, range.start, range.len());
+}
+
+/// Takes the pages out of this process's resident set.
+///
+/// # Safety
+///
+/// `map` is a shared mapping of a file, so that the next access finds the same bytes, and `range` lies inside it.
+pub(crate) unsafe fn release(map: &MmapRaw, range: Range<usize>) {
+    // SAFETY: the caller's promise.
+    let _ = unsafe { map.unchecked_advise_range(UncheckedAdvice::DontNeed, range.start, range.len()) };
+}
+
+/// Whether the page cache holds the mapped page around `byte`.
+pub(crate) fn is_cached(byte: *const u8) -> bool {
+    let page = byte.map_addr(|address| address & !(page_size() - 1));
+    let mut state = 0u8;
+    // SAFETY: for a length of one the call writes one byte, to `state`; it reads no memory and rejects a bad address.
+    let status = unsafe { libc::mincore(page.cast_mut().cast(), 1, &mut state) };
+    status != 0 || state & 1 == 1
+}
+
+/// The machine's RAM, or its container's limit if that is lower.
+pub(crate) fn memory_bytes() -> u64 {
+    // SAFETY: `sysconf` has no preconditions.
+    let pages = unsafe { libc::sysconf(libc::_SC_PHYS_PAGES) };
+    let limit = std::fs::read_to_string("/sys/fs/cgroup/memory.max").ok().and_then(|text| text.trim().parse().ok());
+    (pages.max(0) as u64 * page_size() as u64).min(limit.unwrap_or(u64::MAX))
+}
+
+fn page_size() -> usize {
+    // SAFETY: `sysconf` has no preconditions.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+}

@@ -1,0 +1,28 @@
+//! The few operating-system calls that the standard library lacks or spells differently by platform.
+//!
+//! `linux` holds the hints and direct I/O; `no_hints` stands in for it elsewhere, where the crate works without them.
+
+#[cfg(target_os = "linux")]
+mod linux;
+#[cfg(target_os = "linux")]
+pub(crate) use linux::*;
+
+#[cfg(not(target_os = "linux"))]
+mod no_hints;
+#[cfg(not(target_os = "linux"))]
+pub(crate) use no_hints::*;
+
+#[cfg(unix)]
+mod unix;
+#[cfg(unix)]
+pub(crate) use unix::*;
+
+#[cfg(windows)]
+mod windows;
+#[cfg(windows)]
+pub(crate) use windows::*;
+
+/// Direct I/O needs its offsets, lengths and buffers at multiples of this.
+pub(crate) const DIRECT_ALIGNMENT: usize = 4096;
+
+pub(crate) const HUGE_PAGE_BYTES: usize = 2 << 20;
