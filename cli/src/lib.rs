@@ -1,0 +1,1 @@
+//! The `resview` command.

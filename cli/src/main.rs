@@ -1,0 +1,3 @@
+//! The `resview` command.
+
+fn main() {}
