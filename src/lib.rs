@@ -49,6 +49,7 @@ pub mod formats;
 pub mod interop;
 
 pub use batch::{Batch, Column, LogicalType, TimeUnit};
+pub use dataset::{Dataset, Writer};
 pub use element::{Bool, DType, Element, F8E4M3, F8E5M2};
 pub use error::{Error, ErrorKind, Result};
 pub use progress::Progress;

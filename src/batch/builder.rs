@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::Column;
-use crate::{Bool, MallocResource, RefResourceView, Resource, Result};
+use crate::{Bool, DType, MallocResource, RefResourceView, Resource, Result};
 
 /// Collects row ranges from columns of one type.
 #[derive(Debug)]
@@ -54,23 +54,36 @@ impl ColumnBuilder {
         let mut items = rows;
         for level in 0..=self.offsets.len() {
             if let Some(present) = column.validity(level) {
-                let before = self.items_at(level);
-                self.validity[level].resize(before, Bool::TRUE);
-                self.validity[level].extend(present[items.clone()].iter().map(|flag| Bool::from(flag.get())));
+                self.append_mask(level, &present[items.clone()]);
             }
-            if let Some(own) = self.offsets.get_mut(level) {
-                let theirs = &column.offsets()[level][items.start..=items.end];
-                let shift = own[own.len() - 1].wrapping_sub(theirs[0]);
-                own.extend(theirs[1..].iter().map(|offset| offset.wrapping_add(shift)));
+            if level < self.offsets.len() {
+                self.append_offsets(level, &column.offsets()[level][items.start..=items.end]);
                 items = column.items_under(level, items);
             }
         }
         let item_bytes = column.values().row_bytes();
-        let bytes = &column.values().bytes()[items.start * item_bytes..items.end * item_bytes];
+        self.append_values(&column.values().bytes()[items.start * item_bytes..items.end * item_bytes], items.len())
+    }
+
+    /// The flags of the items that are appended to this level next.
+    pub(crate) fn append_mask(&mut self, level: usize, present: &[Bool]) {
+        let before = self.items_at(level);
+        self.validity[level].resize(before, Bool::TRUE);
+        self.validity[level].extend_from_slice(present);
+    }
+
+    /// Appends the lists that `offsets` delimit, wherever they start.
+    pub(crate) fn append_offsets(&mut self, level: usize, offsets: &[u64]) {
+        let own = &mut self.offsets[level];
+        let shift = own[own.len() - 1].wrapping_sub(offsets[0]);
+        own.extend(offsets[1..].iter().map(|offset| offset.wrapping_add(shift)));
+    }
+
+    pub(crate) fn append_values(&mut self, bytes: &[u8], items: usize) -> Result<()> {
         self.reserve(bytes.len())?;
         self.values.bytes_mut()[self.value_bytes..][..bytes.len()].copy_from_slice(bytes);
         self.value_bytes += bytes.len();
-        self.value_items += items.len();
+        self.value_items += items;
         Ok(())
     }
 
@@ -78,6 +91,14 @@ impl ColumnBuilder {
     pub(crate) fn append_empty_list(&mut self) {
         let offsets = &mut self.offsets[0];
         offsets.push(offsets[offsets.len() - 1]);
+    }
+
+    pub(crate) fn depth(&self) -> usize {
+        self.offsets.len()
+    }
+
+    pub(crate) fn dtype(&self) -> DType {
+        self.template.values().dtype()
     }
 
     pub(crate) fn items_at(&self, level: usize) -> usize {

@@ -309,14 +309,14 @@ pub(crate) fn check_offsets(offsets: &[u64], items: usize) -> Result<Range<usize
     Ok(first as usize..last as usize)
 }
 
-fn starting_at_zero(offsets: RefResourceView<u64>) -> RefResourceView<u64> {
+pub(crate) fn starting_at_zero(offsets: RefResourceView<u64>) -> RefResourceView<u64> {
     match offsets[0] {
         0 => offsets,
         first => offsets.iter().map(|offset| offset - first).collect(),
     }
 }
 
-fn check_utf8(bytes: &[u8], offsets: &[u64]) -> Result<()> {
+pub(crate) fn check_utf8(bytes: &[u8], offsets: &[u64]) -> Result<()> {
     // Checking the whole at once is far faster than checking string by string.
     if str::from_utf8(bytes).is_ok_and(|text| offsets.iter().all(|&offset| text.is_char_boundary(offset as usize))) {
         return Ok(());

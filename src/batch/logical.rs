@@ -48,6 +48,9 @@ impl LogicalType {
         let ragged_scalars = depth > 0 && item_shape.is_empty();
         let (fits, needs) = match self {
             Self::Plain => return Ok(()),
+            Self::Timestamp(_, Some(zone)) if zone.is_empty() => {
+                (false, "a time zone's name, or none, with i32 or i64 values")
+            }
             Self::Text => (dtype == U8 && ragged_scalars, "ragged u8 values"),
             Self::Bytes => (dtype == U8 && depth + item_shape.len() > 0, "ragged or shaped u8 values"),
             Self::Timestamp(..) | Self::Date(_) | Self::Time(_) | Self::Duration(_) => {

@@ -2,6 +2,8 @@
 
 mod cache_lock;
 mod for_each;
+mod prefetch;
 
 pub(crate) use cache_lock::CacheLock;
 pub(crate) use for_each::{cores, for_each, for_each_with};
+pub(crate) use prefetch::{Job, Prefetch, PrefetchLimits};

@@ -4,6 +4,7 @@ use std::fs::{File, OpenOptions};
 use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::OpenOptionsExt;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use memmap2::{Advice, MmapRaw, UncheckedAdvice};
 
@@ -50,6 +51,14 @@ pub(crate) fn is_cached(byte: *const u8) -> bool {
 
 /// The machine's RAM, or its container's limit if that is lower.
 pub(crate) fn memory_bytes() -> u64 {
+    static BYTES: AtomicU64 = AtomicU64::new(0);
+    if BYTES.load(Relaxed) == 0 {
+        BYTES.store(ask_memory_bytes(), Relaxed);
+    }
+    BYTES.load(Relaxed)
+}
+
+fn ask_memory_bytes() -> u64 {
     // SAFETY: `sysconf` has no preconditions.
     let pages = unsafe { libc::sysconf(libc::_SC_PHYS_PAGES) };
     let limit = std::fs::read_to_string("/sys/fs/cgroup/memory.max").ok().and_then(|text| text.trim().parse().ok());

@@ -1,0 +1,107 @@
+//! Writing segments: aligned records with block checksums.
+
+use std::io::{BufWriter, Write};
+
+use super::index_writer::{BlockHasher, Table};
+use super::layout::{BLOCK_BYTES, Header, Segment, payload_alignment};
+use super::options::WriteOptions;
+use crate::error::ensure;
+use crate::storage::StagedFile;
+use crate::stream::{RECORD_ALIGNMENT, record_word};
+use crate::{DType, Progress, Result};
+
+/// Checksummed and then written while it is still in cache.
+const PIECE_BYTES: usize = 1 << 20;
+
+/// The header and the segments of a file being written.
+#[derive(Debug)]
+pub(super) struct Body {
+    pub(super) file: BufWriter<StagedFile>,
+    pub(super) header: Header,
+    pub(super) len: u64,
+    pub(super) block_checksums: Table,
+    progress: Progress,
+}
+
+impl Body {
+    pub(super) fn start(file: StagedFile, options: &WriteOptions) -> Result<Self> {
+        let (header, block_checksums) = (Header::new(options.alignment), Table::new(file.directory()));
+        let mut file = BufWriter::with_capacity(256 << 10, file);
+        file.write_all(bytemuck::bytes_of(&header))?;
+        Ok(Self { file, header, len: Header::BYTES as u64, block_checksums, progress: options.progress.clone() })
+    }
+
+    pub(super) fn write_segment(&mut self, dtype: DType, payload: &[u8]) -> Result<Segment> {
+        self.stream_segment(dtype, payload.len(), |sink| sink.write(payload))
+    }
+
+    /// Writes a segment of `len` bytes, which `fill` supplies.
+    pub(super) fn stream_segment(
+        &mut self,
+        dtype: DType,
+        len: usize,
+        fill: impl FnOnce(&mut ArraySink<'_>) -> Result<()>,
+    ) -> Result<Segment> {
+        let (mut segment, mut frame) = (Segment::default(), Vec::new());
+        if len > 0 {
+            let word = record_word(len / dtype.size(), dtype.tag())?;
+            let alignment = payload_alignment(len as u64, self.header.alignment as usize);
+            segment.offset = (self.len + word.len() as u64).next_multiple_of(alignment);
+            segment.lead_bytes = (segment.offset - self.len) as u32;
+            (segment.stored_bytes, segment.decoded_bytes) = (len as u64, len as u64);
+            segment.first_block = self.block_checksums.entries();
+            frame.resize(segment.lead_bytes as usize - word.len(), 0);
+            frame.extend_from_slice(&word);
+            frame.resize(frame.len() + len.wrapping_neg() % RECORD_ALIGNMENT, 0);
+            segment.frame_checksum = crc32fast::hash(&frame);
+        }
+        let (lead, padding) = frame.split_at(segment.lead_bytes as usize);
+        self.file.write_all(lead)?;
+        let mut sink = ArraySink { body: self, blocks: BlockHasher::new(BLOCK_BYTES), remaining: len, failed: false };
+        fill(&mut sink)?;
+        ensure!(!sink.failed, InvalidArgument, "a write of the array failed");
+        ensure!(
+            sink.remaining == 0,
+            InvalidArgument,
+            "only {} of the array's {len} bytes were written",
+            len - sink.remaining
+        );
+        if let Some(checksum) = sink.blocks.end_block() {
+            self.block_checksums.push(checksum)?;
+        }
+        self.file.write_all(padding)?;
+        self.len += (frame.len() + len) as u64;
+        Ok(segment)
+    }
+}
+
+/// Takes an array's bytes piece by piece; see [`Writer::write_array_with`](crate::Writer::write_array_with).
+#[derive(Debug)]
+pub struct ArraySink<'a> {
+    body: &'a mut Body,
+    blocks: BlockHasher,
+    remaining: usize,
+    failed: bool,
+}
+
+impl ArraySink<'_> {
+    /// Appends little-endian, row-major bytes. A piece may end inside an element.
+    pub fn write(&mut self, bytes: &[u8]) -> Result<()> {
+        let (offered, remaining) = (bytes.len(), self.remaining);
+        ensure!(
+            offered <= remaining,
+            InvalidArgument,
+            "{offered} bytes were given where the array has {remaining} left"
+        );
+        self.remaining -= offered;
+        let Body { file, block_checksums, progress, .. } = &mut *self.body;
+        let outcome = bytes.chunks(PIECE_BYTES).try_for_each(|piece| {
+            self.blocks.update(piece, |checksum| block_checksums.push(checksum))?;
+            file.write_all(piece)?;
+            progress.advance(piece.len() as u64)
+        });
+        // Remembered in case the caller swallows the error.
+        self.failed |= outcome.is_err();
+        outcome.map_err(|error| error.in_file(file.get_ref().target()))
+    }
+}

@@ -1,0 +1,28 @@
+//! One `.resv` file, as docs/format.md specifies it.
+
+mod blocks;
+mod body;
+pub(crate) mod encoding;
+mod index;
+mod index_writer;
+mod layout;
+mod open;
+mod options;
+mod page_cutter;
+mod rows;
+mod verify;
+mod write;
+
+pub(crate) use blocks::IO_THREADS;
+pub(crate) use index::{Page, StoredArray};
+pub(crate) use layout::Segment;
+pub(crate) use open::{Access, DataFile, ReadContext};
+pub(crate) use rows::{ColumnSegments, PagePlan, StoredColumn};
+pub(crate) use write::{FileSummary, FileWriter};
+
+pub(super) mod public {
+    pub use super::body::ArraySink;
+    pub use super::index::ArrayInfo;
+    pub use super::layout::ContentId;
+    pub use super::options::{IoMode, OpenOptions, WriteOptions};
+}

@@ -1,0 +1,123 @@
+//! Choices for opening and for writing.
+
+use std::str::FromStr;
+
+use super::layout::{MAX_ALIGNMENT, MIN_ALIGNMENT};
+use crate::error::{ensure, err};
+use crate::{Error, Progress, Result};
+
+/// How a dataset's bytes reach memory. The views are the same in every mode.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum IoMode {
+    /// Maps the file, and scans what the page cache lacks by direct I/O. Falls back on what the file system offers.
+    #[default]
+    Auto,
+    /// Maps the file. Each block is verified once per open.
+    Mmap,
+    /// Maps nothing, and reads through the page cache: the mode for files that may change or vanish underneath, as on
+    /// network file systems. Bytes are verified on every read.
+    Read,
+    /// As [`Read`](Self::Read), past the page cache. Opening fails where the file system cannot do that.
+    Direct,
+}
+
+/// Reads `auto`, `mmap`, `read` or `direct`.
+impl FromStr for IoMode {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        match text {
+            "auto" => Ok(Self::Auto),
+            "mmap" => Ok(Self::Mmap),
+            "read" => Ok(Self::Read),
+            "direct" => Ok(Self::Direct),
+            _ => Err(err!(InvalidArgument, "unknown I/O mode {text:?}; choose auto, mmap, read or direct")),
+        }
+    }
+}
+
+/// How to open a dataset.
+#[derive(Clone, Debug)]
+pub struct OpenOptions {
+    pub(crate) io: IoMode,
+    pub(crate) checksums: bool,
+}
+
+impl Default for OpenOptions {
+    fn default() -> Self {
+        Self { io: IoMode::Auto, checksums: true }
+    }
+}
+
+impl OpenOptions {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// How bytes reach memory. Default: [`IoMode::Auto`].
+    #[must_use]
+    pub fn io(self, io: IoMode) -> Self {
+        Self { io, ..self }
+    }
+
+    /// With `false`, reads skip the checksums of rows and arrays, and damage shows as wrong values. The index is
+    /// still checked, and [`verify`](crate::Dataset::verify) still checks everything.
+    #[must_use]
+    pub fn checksums(self, checksums: bool) -> Self {
+        Self { checksums, ..self }
+    }
+}
+
+/// How to write a dataset.
+#[derive(Clone, Debug)]
+pub struct WriteOptions {
+    pub(crate) page_bytes: usize,
+    pub(crate) alignment: usize,
+    pub(crate) progress: Progress,
+}
+
+impl Default for WriteOptions {
+    fn default() -> Self {
+        Self { page_bytes: 4 << 20, alignment: MIN_ALIGNMENT, progress: Progress::new() }
+    }
+}
+
+impl WriteOptions {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The most bytes of values and offsets in a page, unless one row is larger. The writer holds about one page in
+    /// memory. Default: 4 MiB.
+    #[must_use]
+    pub fn page_bytes(self, page_bytes: usize) -> Self {
+        Self { page_bytes, ..self }
+    }
+
+    /// Payloads start at multiples of this in the file, and in memory up to 4 KiB: a power of two from 64, the
+    /// default, to 2 MiB.
+    #[must_use]
+    pub fn alignment(self, alignment: usize) -> Self {
+        Self { alignment, ..self }
+    }
+
+    /// Counts the payload bytes written, and can cancel.
+    #[must_use]
+    pub fn progress(self, progress: &Progress) -> Self {
+        Self { progress: progress.clone(), ..self }
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        let alignment = self.alignment;
+        ensure!(self.page_bytes > 0, InvalidArgument, "a page must have room for at least one byte");
+        ensure!(
+            alignment.is_power_of_two() && (MIN_ALIGNMENT..=MAX_ALIGNMENT).contains(&alignment),
+            InvalidArgument,
+            "alignment {alignment} is not a power of two from {MIN_ALIGNMENT} to {MAX_ALIGNMENT}"
+        );
+        Ok(())
+    }
+}

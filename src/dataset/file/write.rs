@@ -1,0 +1,227 @@
+//! Writing one file: batches become pages, and the index follows them.
+
+use std::io::IntoInnerError;
+use std::path::{Path, PathBuf};
+
+use bytemuck::cast_slice;
+
+use super::body::{ArraySink, Body};
+use super::encoding::Encoder;
+use super::index_writer::IndexWriter;
+use super::layout::{ContentId, MAX_PAGE_ITEMS};
+use super::options::WriteOptions;
+use super::page_cutter::PageCutter;
+use crate::batch::ColumnBuilder;
+use crate::dataset::schema::{check_name, masked_levels};
+use crate::dataset::{Field, Metadata, Schema};
+use crate::error::{InFile, ensure, err};
+use crate::storage::StagedFile;
+use crate::view::byte_len_of;
+use crate::{Batch, Bool, Column, DType, LogicalType, Result};
+
+/// A call that is refused for its arguments changes nothing. After any other failure, every call fails.
+#[derive(Debug)]
+pub(crate) struct FileWriter {
+    path: PathBuf,
+    body: Body,
+    index: IndexWriter,
+    schema: Option<Schema>,
+    metadata: Metadata,
+    cutter: PageCutter,
+    /// The rows of the open page; empty until some have to wait for the next batch.
+    waiting: Vec<ColumnBuilder>,
+    failed: bool,
+}
+
+/// What a finished file holds.
+#[derive(Clone, Debug)]
+pub(crate) struct FileSummary {
+    pub(crate) id: ContentId,
+    pub(crate) rows: u64,
+    pub(crate) arrays: u64,
+    pub(crate) schema: Schema,
+    pub(crate) metadata: Metadata,
+}
+
+impl FileWriter {
+    pub(crate) fn new(file: StagedFile, options: &WriteOptions) -> Result<Self> {
+        options.check()?;
+        let (path, index) = (file.target().to_owned(), IndexWriter::new(file.directory()));
+        Ok(Self {
+            body: Body::start(file, options).in_file(&path)?,
+            path,
+            index,
+            schema: None,
+            metadata: Metadata::new(),
+            cutter: PageCutter::new(options.page_bytes),
+            waiting: Vec::new(),
+            failed: false,
+        })
+    }
+
+    pub(crate) fn rows(&self) -> u64 {
+        self.index.rows() + self.cutter.rows() as u64
+    }
+
+    pub(crate) fn schema(&self) -> Option<&Schema> {
+        self.schema.as_ref()
+    }
+
+    pub(crate) fn set_schema(&mut self, schema: Schema) -> Result<()> {
+        ensure!(self.rows() == 0, InvalidArgument, "the schema must be set before the first row");
+        self.schema = Some(schema);
+        Ok(())
+    }
+
+    pub(crate) fn set_metadata(&mut self, key: String, value: String) {
+        self.metadata.insert(key, value);
+    }
+
+    pub(crate) fn set_logical_type(&mut self, column: &str, logical_type: LogicalType) -> Result<()> {
+        let has_rows = self.rows() > 0;
+        let schema = self.schema.as_mut().ok_or_else(|| err!(UnknownName, "no column is named {column:?} yet"))?;
+        let position = schema.position(column)?;
+        let unchecked = logical_type == LogicalType::Text && schema.fields()[position].logical_type != logical_type;
+        ensure!(!(unchecked && has_rows), InvalidArgument, "rows that are already written cannot become text");
+        schema.update(position, |field| field.with_logical_type(logical_type))
+    }
+
+    pub(crate) fn write(&mut self, batch: &Batch) -> Result<()> {
+        let columns = self.admit(batch).in_file(&self.path)?;
+        self.guarded(|writer| writer.write_rows(&columns, batch.rows()))
+    }
+
+    pub(crate) fn write_array(
+        &mut self,
+        name: &str,
+        (dtype, struct_name, shape): (DType, Option<&str>, &[usize]),
+        fill: impl FnOnce(&mut ArraySink<'_>) -> Result<()>,
+    ) -> Result<()> {
+        check_name(name).and_then(|()| struct_name.map_or(Ok(()), check_name)).in_file(&self.path)?;
+        let len = if self.index.has_array(name) {
+            Err(err!(InvalidArgument, "the name is used twice"))
+        } else {
+            byte_len_of(dtype, shape)
+        };
+        let len = len.map_err(|error| error.in_array(name).in_file(&self.path))?;
+        let mut encoded_type = Encoder::default();
+        encoded_type.shaped_type(dtype, struct_name, shape);
+        self.guarded(|writer| {
+            let segment = writer.body.stream_segment(dtype, len, fill).map_err(|error| error.in_array(name))?;
+            writer.index.add_array(name, segment, encoded_type.0);
+            Ok(())
+        })
+    }
+
+    /// Completes the file, which the caller then publishes.
+    pub(crate) fn finish(mut self) -> Result<(StagedFile, FileSummary)> {
+        self.guarded(|writer| if writer.cutter.rows() > 0 { writer.write_waiting_page() } else { Ok(()) })?;
+        let Self { path, body, index, schema, metadata, .. } = self;
+        let Body { mut file, header, len, block_checksums, .. } = body;
+        let (rows, arrays, schema) = (index.rows(), index.arrays(), schema.unwrap_or_default());
+        let id = index.finish(&mut file, (header, len, block_checksums), &schema, &metadata).in_file(&path)?;
+        let file = file.into_inner().map_err(IntoInnerError::into_error).in_file(&path)?;
+        Ok((file, FileSummary { id, rows, arrays, schema, metadata }))
+    }
+
+    /// Runs a step that touches the file. If it fails or panics, the file is beyond repair.
+    fn guarded(&mut self, step: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        if std::mem::replace(&mut self.failed, true) {
+            return Err(err!(InvalidArgument, "an earlier write failed, so the file is incomplete").in_file(&self.path));
+        }
+        step(self).in_file(&self.path)?;
+        self.failed = false;
+        Ok(())
+    }
+
+    /// Checks a batch against the schema, or takes the schema from it, and returns its columns in schema order.
+    fn admit<'a>(&mut self, batch: &'a Batch) -> Result<Vec<&'a Column>> {
+        let schema = match &mut self.schema {
+            Some(schema) => schema,
+            None => self.schema.insert(Schema::of(batch)?),
+        };
+        let columns = schema.columns_of(batch)?;
+        for (position, column) in columns.iter().enumerate() {
+            let nullable_levels = schema.fields()[position].nullable_levels | masked_levels(column);
+            if nullable_levels != schema.fields()[position].nullable_levels {
+                schema.update(position, |field| Field { nullable_levels, ..field })?;
+            }
+        }
+        Ok(columns)
+    }
+
+    fn write_rows(&mut self, columns: &[&Column], rows: usize) -> Result<()> {
+        let mut next = 0;
+        while next < rows && !columns.is_empty() {
+            let cut = self.cutter.take(columns, next..rows);
+            next = cut.rows.end;
+            if cut.starts_page && cut.ends_page {
+                columns.iter().try_for_each(|column| self.write_column(&column.slice(cut.rows.clone())?))?;
+                self.index.end_page(cut.rows.len())?;
+                continue;
+            }
+            if self.waiting.is_empty() {
+                self.waiting = columns.iter().map(|column| ColumnBuilder::like(column)).collect::<Result<_>>()?;
+            }
+            for (builder, column) in self.waiting.iter_mut().zip(columns) {
+                builder.append(column, cut.rows.clone())?;
+            }
+            if cut.ends_page {
+                self.write_waiting_page()?;
+            }
+        }
+        Ok(())
+    }
+
+    fn write_column(&mut self, column: &Column) -> Result<()> {
+        for level in 0..=column.depth() {
+            self.write_mask(column.validity(level).map(|present| &present[..]))?;
+            if let Some(offsets) = column.offsets().get(level) {
+                self.write_segment(DType::U64, cast_slice(offsets))?;
+            }
+        }
+        self.write_values(column.values().dtype(), column.values().bytes(), column.items_at(column.depth()))
+    }
+
+    fn write_waiting_page(&mut self) -> Result<()> {
+        let mut waiting = std::mem::take(&mut self.waiting);
+        let rows = waiting[0].items_at(0);
+        for builder in &mut waiting {
+            let depth = builder.depth();
+            for level in 0..=depth {
+                self.write_mask(builder.validity(level))?;
+                if level < depth {
+                    self.write_segment(DType::U64, cast_slice(builder.offsets(level)))?;
+                }
+            }
+            self.write_values(builder.dtype(), builder.value_bytes(), builder.items_at(depth))?;
+            builder.clear();
+        }
+        self.waiting = waiting;
+        self.index.end_page(rows)
+    }
+
+    /// Stores only 0 and 1, and nothing if no item is missing, so that equal masks give equal files.
+    fn write_mask(&mut self, present: Option<&[Bool]>) -> Result<()> {
+        let present = present.filter(|present| present.contains(&Bool::FALSE)).unwrap_or_default();
+        self.write_segment(DType::Bool, &present.iter().map(|flag| u8::from(flag.get())).collect::<Vec<u8>>())
+    }
+
+    fn write_values(&mut self, dtype: DType, bytes: &[u8], items: usize) -> Result<()> {
+        ensure!(
+            !bytes.is_empty() || items <= MAX_PAGE_ITEMS,
+            Limit,
+            "a page holds at most {MAX_PAGE_ITEMS} items of no size"
+        );
+        self.write_segment(dtype, bytes)
+    }
+
+    fn write_segment(&mut self, dtype: DType, payload: &[u8]) -> Result<()> {
+        let segment = self.body.write_segment(dtype, payload)?;
+        self.index.add_segment(segment)
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
+    }
+}
