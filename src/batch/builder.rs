@@ -16,8 +16,8 @@ pub(crate) struct ColumnBuilder {
     value_bytes: usize,
     value_items: usize,
     offsets: Vec<Vec<u64>>,
-    /// Each stays empty until a mask arrives at its level, and may lag behind: items past its end are present.
-    validity: Vec<Vec<Bool>>,
+    /// Each is `None` until a mask arrives at its level, and may lag behind: items past its end are present.
+    validity: Vec<Option<Vec<Bool>>>,
 }
 
 impl ColumnBuilder {
@@ -36,7 +36,7 @@ impl ColumnBuilder {
             value_bytes: 0,
             value_items: 0,
             offsets: vec![vec![0]; depth],
-            validity: vec![Vec::new(); depth + 1],
+            validity: vec![None; depth + 1],
         })
     }
 
@@ -68,8 +68,9 @@ impl ColumnBuilder {
     /// The flags of the items that are appended to this level next.
     pub(crate) fn append_mask(&mut self, level: usize, present: &[Bool]) {
         let before = self.items_at(level);
-        self.validity[level].resize(before, Bool::TRUE);
-        self.validity[level].extend_from_slice(present);
+        let own = self.validity[level].get_or_insert_default();
+        own.resize(before, Bool::TRUE);
+        own.extend_from_slice(present);
     }
 
     /// Appends the lists that `offsets` delimit, wherever they start.
@@ -113,26 +114,24 @@ impl ColumnBuilder {
         &self.offsets[level]
     }
 
-    /// A level's mask, or `None` if nothing is missing there.
+    /// A level's mask, if any of the appended rows came with one.
     pub(crate) fn validity(&mut self, level: usize) -> Option<&[Bool]> {
         let items = self.items_at(level);
-        let present = &mut self.validity[level];
-        present.contains(&Bool::FALSE).then(|| {
-            present.resize(items, Bool::TRUE);
-            &present[..]
-        })
+        let present = self.validity[level].as_mut()?;
+        present.resize(items, Bool::TRUE);
+        Some(present)
     }
 
     /// Forgets the rows and keeps the memory.
     pub(crate) fn clear(&mut self) {
         (self.value_bytes, self.value_items) = (0, 0);
         self.offsets.iter_mut().for_each(|offsets| offsets.truncate(1));
-        self.validity.iter_mut().for_each(Vec::clear);
+        self.validity.fill(None);
     }
 
     pub(crate) fn finish(mut self) -> Result<Column> {
         let validity = (0..self.validity.len())
-            .map(|level| self.validity(level).is_some().then(|| std::mem::take(&mut self.validity[level]).into()))
+            .map(|level| self.validity(level).is_some().then(|| self.validity[level].take().unwrap_or_default().into()))
             .collect();
         let bytes = RefResourceView::with_range(Arc::new(self.values), 0, self.value_bytes)?;
         let values = self.template.values().with_rows(bytes, self.value_items)?;
