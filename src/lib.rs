@@ -48,6 +48,9 @@ pub mod formats;
 #[allow(unsafe_code)]
 pub mod interop;
 
+#[cfg(doctest)]
+mod compile_fail;
+
 pub use batch::{Batch, Column, LogicalType, TimeUnit};
 pub use dataset::{Dataset, Writer};
 pub use element::{Bool, DType, Element, F8E4M3, F8E5M2};

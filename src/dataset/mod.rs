@@ -16,6 +16,8 @@
 //! # Ok::<(), resview::Error>(())
 //! ```
 
+#[cfg(feature = "cuda")]
+mod device;
 pub(crate) mod file;
 mod files;
 mod reader;

@@ -1,1 +1,14 @@
-//! Moving bytes between files and a device.
+//! Moving bytes between files, host memory and a device, through pooled pinned buffers on several threads.
+
+mod file;
+mod host;
+mod lane;
+mod options;
+mod parts;
+mod pipeline;
+
+pub use file::{device_to_file, file_to_device};
+pub use options::{TransferOptions, Transferred};
+
+pub(crate) use file::ranges_to_device;
+pub(crate) use lane::{Staging, download_in_order, pinned_pool, upload_new};

@@ -1,0 +1,97 @@
+//! Raw byte ranges between a file and a device.
+#![forbid(unsafe_code)]
+
+use std::fs::File;
+use std::path::Path;
+
+use super::lane::{Staging, download, upload, upload_new};
+use super::{TransferOptions, Transferred};
+use crate::cuda::{Device, DeviceSlice, DeviceSliceMut};
+use crate::error::{InFile, ensure};
+use crate::storage::{ReadAt, open_regular};
+use crate::{Element, Error, RefResourceView, Result, sys};
+
+/// Writes to one file take turns in the kernel, so more threads than this only queue.
+const MOST_WRITERS: usize = 4;
+
+/// Fills device memory with a file's bytes from `offset`, as they are: no header, type or checksum.
+///
+/// Fails before it writes anything if the file is too short.
+///
+/// ```no_run
+/// use resview::cuda::{Device, TransferOptions, device_to_file, file_to_device};
+///
+/// let mut weights = Device::new(0)?.zeroed::<f32>(1 << 20)?;
+/// file_to_device("model.bin", 1024, &mut weights, &TransferOptions::new())?;
+/// device_to_file(&weights, "copy.bin", 0, &TransferOptions::new().staging_bytes(1 << 20))?;
+/// # Ok::<(), resview::Error>(())
+/// ```
+pub fn file_to_device<'a, T: Element>(
+    path: impl AsRef<Path>,
+    offset: u64,
+    to: impl Into<DeviceSliceMut<'a, T>>,
+    options: &TransferOptions,
+) -> Result<Transferred> {
+    read_range(path.as_ref(), offset, to.into().into_bytes(), options).in_file(path)
+}
+
+/// Writes device memory into a file at `offset`, and makes it durable.
+///
+/// The file is created if need be, and its other bytes stay. The write is in place, not atomic: for a checkpoint that
+/// must survive a crash halfway, use [`Writer::write_device_array`](crate::Writer::write_device_array).
+pub fn device_to_file<'a, T: Element>(
+    from: impl Into<DeviceSlice<'a, T>>,
+    path: impl AsRef<Path>,
+    offset: u64,
+    options: &TransferOptions,
+) -> Result<Transferred> {
+    write_range(from.into().into_bytes(), path.as_ref(), offset, options).in_file(path)
+}
+
+/// Many `(offset, length)` ranges of an open file in one transfer, each into a new, uniquely owned buffer.
+pub(crate) fn ranges_to_device(
+    file: &File,
+    ranges: &[(u64, usize)],
+    device: Device,
+    options: &TransferOptions,
+) -> Result<Vec<RefResourceView<u8, Device>>> {
+    let file_len = file.metadata()?.len();
+    ranges.iter().try_for_each(|&(offset, len)| check_inside(offset, len, file_len))?;
+    let lens: Vec<usize> = ranges.iter().map(|&(_, len)| len).collect();
+    upload_new(device, &lens, options, Staging::EXACT, &|chunk, buffer| {
+        file.read_into(&mut buffer[..chunk.range.len()], ranges[chunk.target].0 + chunk.range.start as u64).map(|()| 0)
+    })
+}
+
+fn read_range(path: &Path, offset: u64, to: DeviceSliceMut<'_, u8>, options: &TransferOptions) -> Result<Transferred> {
+    let (file, file_len) = open_regular(path)?;
+    check_inside(offset, to.len(), file_len)?;
+    upload(&mut [to], options, Staging::EXACT, &|chunk, buffer| {
+        file.read_into(&mut buffer[..chunk.range.len()], offset + chunk.range.start as u64).map(|()| 0)
+    })
+}
+
+fn write_range(from: DeviceSlice<'_, u8>, path: &Path, offset: u64, options: &TransferOptions) -> Result<Transferred> {
+    check_inside(offset, from.len(), i64::MAX as u64)?;
+    ensure!(std::fs::metadata(path).map_or(true, |existing| existing.is_file()), InvalidArgument, "not a regular file");
+    let file = File::options().write(true).create(true).truncate(false).open(path)?;
+    let options = options.clone().threads(options.threads.min(MOST_WRITERS));
+    let transferred = download(&[from], &options, |chunk, bytes| {
+        let start = offset + chunk.range.start as u64;
+        sys::write_all_at(&file, bytes, start).map_err(|error| Error::from(error).at_byte(start))?;
+        // Small chunks share pages, which would be written out again and again.
+        if bytes.len() >= 256 << 10 {
+            sys::start_writeback(&file, start..start + bytes.len() as u64);
+        }
+        Ok(())
+    })?;
+    file.sync_all()?;
+    std::path::absolute(path)?.parent().map_or(Ok(()), sys::sync_directory)?;
+    Ok(transferred)
+}
+
+fn check_inside(offset: u64, len: usize, file_len: u64) -> Result<()> {
+    let fits = offset.checked_add(len as u64).is_some_and(|end| end <= file_len);
+    ensure!(fits, Truncated, "{len} bytes at offset {offset} do not fit in a file of {file_len}");
+    Ok(())
+}

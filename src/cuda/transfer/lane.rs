@@ -1,0 +1,196 @@
+//! The pipeline on a real device: pinned buffers, streams and events.
+
+use std::sync::{Mutex, PoisonError};
+
+use super::parts::allocate_parts;
+use super::pipeline::{self, Chunk, Chunks, Fill, Lane};
+use super::{TransferOptions, Transferred};
+use crate::cuda::{Device, DeviceSlice, DeviceSliceMut, Event, PinnedResource, Stream, check, sys};
+use crate::error::ensure;
+use crate::resource::Pool;
+use crate::{RefResourceView, RefResourceViewMut, Result};
+
+/// Pinned memory that each device keeps between transfers: the default buffers of two transfers at once.
+const IDLE_PINNED_BYTES: usize = 160 << 20;
+
+/// The device's pool of staging buffers, which are aligned for direct I/O.
+pub(crate) fn pinned_pool(device: Device) -> Pool {
+    static POOLS: Mutex<Vec<(Device, Pool)>> = Mutex::new(Vec::new());
+    let mut pools = POOLS.lock().unwrap_or_else(PoisonError::into_inner);
+    if let Some((_, pool)) = pools.iter().find(|(owner, _)| *owner == device) {
+        return pool.clone();
+    }
+    let pool = Pool::new(IDLE_PINNED_BYTES, move |len| Ok(Box::new(PinnedResource::zeroed(device, len)?)));
+    pools.push((device, pool.clone()));
+    pool
+}
+
+/// What a source needs of its chunks and buffers.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Staging {
+    /// Chunks start at multiples of this.
+    pub(crate) granule: usize,
+    /// Bytes that a buffer has beyond its chunk.
+    pub(crate) slack: usize,
+}
+
+impl Staging {
+    pub(crate) const EXACT: Self = Self { granule: 1, slack: 0 };
+}
+
+/// Overwrites device buffers with what `fill` supplies.
+pub(super) fn upload(
+    targets: &mut [DeviceSliceMut<'_, u8>],
+    options: &TransferOptions,
+    staging: Staging,
+    fill: Fill<'_>,
+) -> Result<Transferred> {
+    let targets: Vec<DeviceSlice<'_, u8>> = targets.iter().map(DeviceSlice::from).collect();
+    let transfer = Transfer::new(&targets, Direction::ToDevice, options, staging)?;
+    pipeline::upload(&transfer.chunks, (options.threads, &options.progress), || transfer.lane(), fill)
+}
+
+/// New device buffers of these lengths, holding what `fill` supplies. Each is uniquely owned.
+pub(crate) fn upload_new(
+    device: Device,
+    lens: &[usize],
+    options: &TransferOptions,
+    staging: Staging,
+    fill: Fill<'_>,
+) -> Result<Vec<RefResourceView<u8, Device>>> {
+    let mut parts = allocate_parts(device, lens)?;
+    upload(&mut parts.iter_mut().map(DeviceSliceMut::from).collect::<Vec<_>>(), options, staging, fill)?;
+    Ok(parts.into_iter().map(RefResourceViewMut::freeze).collect())
+}
+
+/// Hands the bytes of device buffers to `empty`, from several threads and in any order.
+pub(super) fn download(
+    sources: &[DeviceSlice<'_, u8>],
+    options: &TransferOptions,
+    empty: impl Fn(&Chunk, &[u8]) -> Result<()> + Sync,
+) -> Result<Transferred> {
+    let transfer = Transfer::new(sources, Direction::ToHost, options, Staging::EXACT)?;
+    pipeline::download(&transfer.chunks, (options.threads, &options.progress), || transfer.lane(), empty)
+}
+
+/// Hands the bytes of a device buffer to `empty` in order, while the bus fetches the next.
+pub(crate) fn download_in_order(
+    source: DeviceSlice<'_, u8>,
+    options: &TransferOptions,
+    empty: impl FnMut(&[u8]) -> Result<()> + Send,
+) -> Result<Transferred> {
+    let empty = Mutex::new(empty);
+    download(&[source], &options.clone().threads(1), |_, bytes| {
+        empty.lock().unwrap_or_else(PoisonError::into_inner)(bytes)
+    })
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Direction {
+    /// Only for buffers that the caller has borrowed exclusively.
+    ToDevice,
+    ToHost,
+}
+
+struct Transfer<'a> {
+    buffers: &'a [DeviceSlice<'a, u8>],
+    direction: Direction,
+    chunks: Chunks,
+    staging_bytes: usize,
+    /// The end of the caller's stream when the transfer began.
+    start: Option<Event>,
+}
+
+impl<'a> Transfer<'a> {
+    fn new(
+        buffers: &'a [DeviceSlice<'a, u8>],
+        direction: Direction,
+        options: &TransferOptions,
+        staging: Staging,
+    ) -> Result<Self> {
+        ensure!(options.staging_bytes > 0, InvalidArgument, "the staging size must be at least one byte");
+        if let Some(first) = buffers.first() {
+            let mut devices =
+                buffers.iter().map(DeviceSlice::device).chain(options.stream.as_ref().map(Stream::device));
+            devices.try_for_each(|device| first.device().check_same(device))?;
+        }
+        let chunk_bytes = (options.staging_bytes / staging.granule).max(1) * staging.granule;
+        let chunks = Chunks::new(buffers.iter().map(DeviceSlice::len).collect(), chunk_bytes);
+        options.progress.add_total(chunks.bytes());
+        let start = options.stream.as_ref().map(Event::after).transpose()?;
+        Ok(Self { buffers, direction, staging_bytes: chunks.largest() + staging.slack, chunks, start })
+    }
+
+    /// Called only when there is a chunk, and so a buffer.
+    fn lane(&self) -> Result<DeviceLane<'_>> {
+        let device = self.buffers[0].device();
+        let stream = Stream::new(device)?;
+        if let Some(start) = &self.start {
+            stream.wait_for_event(start)?;
+        }
+        Ok(DeviceLane { transfer: self, stream, slots: [None, None], copies: 0 })
+    }
+}
+
+/// A pinned buffer, and the event after its last copy.
+type Slot = (RefResourceViewMut<u8>, Event);
+
+struct DeviceLane<'a> {
+    transfer: &'a Transfer<'a>,
+    stream: Stream,
+    /// Filled on first use: a short transfer needs one.
+    slots: [Option<Slot>; 2],
+    copies: u64,
+}
+
+impl DeviceLane<'_> {
+    /// A slot that no copy is using.
+    fn idle_slot(&mut self, slot: usize) -> Result<&mut Slot> {
+        let device = self.stream.device();
+        match &mut self.slots[slot] {
+            Some(used) => used.1.wait().map(|()| used),
+            unused => {
+                let buffer = RefResourceViewMut::new(pinned_pool(device).take(self.transfer.staging_bytes)?)?;
+                Ok(unused.insert((buffer, Event::new(device)?)))
+            }
+        }
+    }
+}
+
+impl Lane for DeviceLane<'_> {
+    fn buffer(&mut self, slot: usize) -> Result<&mut [u8]> {
+        self.idle_slot(slot).map(|(buffer, _)| &mut buffer[..])
+    }
+
+    fn queue(&mut self, slot: usize, start: usize, chunk: &Chunk) -> Result<()> {
+        let (transfer, stream) = (self.transfer, self.stream.clone());
+        let far = transfer.buffers[chunk.target].slice(chunk.range.clone());
+        let (buffer, copied) = self.idle_slot(slot)?;
+        let near = buffer[start..start + far.len()].as_mut_ptr().cast();
+        let _current = stream.device().enter()?;
+        // SAFETY: both ranges were just sliced to one length. The device buffer is borrowed by the transfer, exclusively
+        // if it is written, and each chunk goes to one lane. The pinned buffer is next touched after `copied` has
+        // passed. The lane's drop drains the stream before either is let go.
+        let status = unsafe {
+            match transfer.direction {
+                Direction::ToDevice => sys::cuMemcpyHtoDAsync_v2(far.address(), near, far.len(), stream.handle()),
+                Direction::ToHost => sys::cuMemcpyDtoHAsync_v2(near, far.address(), far.len(), stream.handle()),
+            }
+        };
+        check(status, "copying over the bus")?;
+        copied.record(&stream)?;
+        self.copies += 1;
+        Ok(())
+    }
+
+    fn finish(self) -> Result<u64> {
+        self.stream.synchronize().map(|()| self.copies)
+    }
+}
+
+impl Drop for DeviceLane<'_> {
+    fn drop(&mut self) {
+        // An error means a dead context, which touches no memory any more.
+        let _ = self.stream.synchronize();
+    }
+}

@@ -1,0 +1,62 @@
+//! Choices for a transfer, and its report.
+
+use crate::Progress;
+use crate::cuda::Stream;
+use crate::parallel::cores;
+
+/// How to move bytes to or from a device. The call returns when they have arrived.
+#[derive(Clone, Debug)]
+pub struct TransferOptions {
+    pub(crate) staging_bytes: usize,
+    pub(crate) threads: usize,
+    pub(crate) stream: Option<Stream>,
+    pub(crate) progress: Progress,
+}
+
+impl Default for TransferOptions {
+    fn default() -> Self {
+        Self { staging_bytes: 2 << 20, threads: cores().clamp(4, 16), stream: None, progress: Progress::new() }
+    }
+}
+
+impl TransferOptions {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The most bytes in one copy over the bus. Each thread pins two buffers of this size. Verified transfers round
+    /// it to whole checksum blocks. Default: 2 MiB.
+    #[must_use]
+    pub fn staging_bytes(self, staging_bytes: usize) -> Self {
+        Self { staging_bytes, ..self }
+    }
+
+    /// The most threads that read or write. Default: one for each core, from 4 to 16.
+    #[must_use]
+    pub fn threads(self, threads: usize) -> Self {
+        Self { threads: threads.clamp(1, 256), ..self }
+    }
+
+    /// Starts after the work already queued on this stream. By default a transfer waits for no other work.
+    #[must_use]
+    pub fn stream(self, stream: &Stream) -> Self {
+        Self { stream: Some(stream.clone()), ..self }
+    }
+
+    /// Counts the bytes moved, and can cancel.
+    #[must_use]
+    pub fn progress(self, progress: &Progress) -> Self {
+        Self { progress: progress.clone(), ..self }
+    }
+}
+
+/// What a transfer did.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Transferred {
+    /// The bytes moved.
+    pub bytes: u64,
+    /// The copies queued on the bus.
+    pub copies: u64,
+}
