@@ -1,1 +1,39 @@
-//! Filtering, gathering and converting views, with the same results on the host and on a device.
+//! Filtering, reordering and converting data where it lies, with the same results on the host and on a device.
+//!
+//! The operations are the methods of [`Compute`]. Call them on a [`Cpu`] for host memory, or on a `cuda::Stream` for
+//! device memory.
+//!
+//! ```
+//! use resview::compute::{Compute, Cpu, Predicate};
+//!
+//! let kept = Cpu::new().copy_if(&[3u32, 14, 15, 92], &Predicate::within(10..20))?;
+//! assert_eq!(&kept[..], [14, 15]);
+//! # Ok::<(), resview::Error>(())
+//! ```
+
+mod backend;
+#[allow(unsafe_code)]
+mod buffer;
+mod conversion;
+#[allow(unsafe_code)]
+mod cpu;
+#[cfg(feature = "cuda")]
+#[allow(unsafe_code)]
+mod cuda;
+mod engine;
+mod operations;
+mod predicate;
+mod rows;
+mod selection;
+mod strided;
+
+pub use buffer::{Input, Output};
+pub use conversion::Scaling;
+pub(crate) use conversion::check_conversion;
+pub use cpu::{Cpu, InstructionSet};
+#[cfg(feature = "cuda")]
+pub(crate) use cuda::{Queue, Queued};
+pub use operations::Compute;
+pub use predicate::{Integer, Predicate, Real, Scalar};
+pub use rows::Rows;
+pub use selection::{Keep, Selection};

@@ -12,6 +12,7 @@ mod lend;
 mod memory;
 mod pending;
 mod pinned;
+mod registered;
 mod slice;
 mod stream;
 mod transfer;

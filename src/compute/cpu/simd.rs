@@ -1,0 +1,114 @@
+//! What differs between instruction sets, and the table of loops compiled for one.
+
+use super::convert::Block;
+use crate::compute::predicate::Term;
+
+/// The two steps that compilers do not vectorise by themselves.
+pub(super) trait Simd {
+    /// One bit for each flag, which is 0 or 255. The first is lowest.
+    ///
+    /// # Safety
+    ///
+    /// The processor has the instruction set.
+    unsafe fn pack(flags: &[u8; 64]) -> u64;
+
+    /// Writes the items whose bit is set to `out`, and may write anything to the [`SLACK`] items after them.
+    ///
+    /// # Safety
+    ///
+    /// The processor has the instruction set, and `out` has room for all of that.
+    unsafe fn compress<const WIDTH: usize>(items: &[[u8; WIDTH]; 64], bits: u64, out: *mut [u8; WIDTH]);
+}
+
+/// Items in the widest store of [`Simd::compress`].
+pub(super) const SLACK: usize = 16;
+
+/// Only an instruction set's `kernels` function hands one out, after checking the processor.
+pub(super) struct Kernels {
+    /// See [`mark`](super::select::mark).
+    pub mark: fn(&[Term], usize, &[u8], &mut [u64]) -> usize,
+    /// See [`compress`](super::select::compress).
+    pub compress: fn(usize, &[u8], &[u64], &mut [u8]),
+    /// See [`convert_block`](super::convert::convert_block).
+    pub convert: fn(Block<'_>) -> bool,
+}
+
+/// Defines `fn $name()`, which returns the loops compiled for `$simd` if the processor has the features.
+macro_rules! define_kernels {
+    ($name:ident, $simd:ty $(, $feature:tt)*) => {
+        pub(super) fn $name() -> Option<&'static $crate::compute::cpu::Kernels> {
+            use $crate::compute::cpu::{Kernels, convert, select};
+            use $crate::compute::predicate::Term;
+
+            $(#[target_feature(enable = $feature)])*
+            unsafe fn mark(terms: &[Term], width: usize, stencil: &[u8], marks: &mut [u64]) -> usize {
+                // SAFETY: the caller has checked the features.
+                unsafe { select::mark::<$simd>(terms, width, stencil, marks) }
+            }
+
+            $(#[target_feature(enable = $feature)])*
+            unsafe fn compress(width: usize, items: &[u8], marks: &[u64], out: &mut [u8]) {
+                // SAFETY: the caller has checked the features.
+                unsafe { select::compress::<$simd>(width, items, marks, out) }
+            }
+
+            $(#[target_feature(enable = $feature)])*
+            unsafe fn convert(block: convert::Block<'_>) -> bool {
+                convert::convert_block(block)
+            }
+
+            static KERNELS: Kernels = Kernels {
+                // SAFETY: the table leaves this function only if the processor has the features.
+                mark: |terms, width, stencil, marks| unsafe { mark(terms, width, stencil, marks) },
+                // SAFETY: as above.
+                compress: |width, items, marks, out| unsafe { compress(width, items, marks, out) },
+                // SAFETY: as above.
+                convert: |block| unsafe { convert(block) },
+            };
+            (true $(&& is_x86_feature_detected!($feature))*).then_some(&KERNELS)
+        }
+    };
+}
+
+#[cfg(target_arch = "x86_64")]
+pub(super) use define_kernels;
+
+define_kernels!(portable, Portable);
+
+pub(super) struct Portable;
+
+impl Simd for Portable {
+    #[inline(always)]
+    unsafe fn pack(flags: &[u8; 64]) -> u64 {
+        let mut bits = 0;
+        for (index, eight) in flags.as_chunks().0.iter().enumerate() {
+            // Byte `i` keeps bit `i`, and the product sums all the bytes into the top one.
+            let spread = u64::from_le_bytes(*eight) & 0x8040_2010_0804_0201;
+            bits |= (spread.wrapping_mul(0x0101_0101_0101_0101) >> 56) << (8 * index);
+        }
+        bits
+    }
+
+    #[inline(always)]
+    unsafe fn compress<const WIDTH: usize>(items: &[[u8; WIDTH]; 64], bits: u64, mut out: *mut [u8; WIDTH]) {
+        for (index, item) in items.iter().enumerate() {
+            // SAFETY: `out` is at most one item past those that are kept.
+            unsafe {
+                out.write(*item);
+                out = out.add((bits >> index & 1) as usize);
+            }
+        }
+    }
+}
+
+/// Asks for the cache line at `address`, which need not be valid.
+#[inline(always)]
+pub(super) fn prefetch(address: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch never faults, and every x86-64 processor has the instruction.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = address;
+}
