@@ -1,0 +1,290 @@
+//! What a loader is asked to do.
+
+use std::str::FromStr;
+
+use super::State;
+use super::state::{MAX_CHUNK_BYTES, MAX_LANES};
+use crate::error::{ensure, err};
+use crate::{Array, DType, Element, Error, Progress, Result};
+
+const MAX_THREADS: usize = 1024;
+const MAX_GLOBAL_BATCH: u64 = 1 << 48;
+const LARGEST_DEFAULT_CHUNK: usize = 4 << 20;
+
+/// The order of the rows in an epoch.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Shuffle {
+    /// As stored.
+    None,
+    /// Any row may come next. For data that the page cache holds.
+    Full,
+    /// Rows are drawn from many chunks at once, and chunks are read whole. For data of any size; data that is no
+    /// larger than the window is shuffled in full.
+    #[default]
+    Window,
+}
+
+/// Reads `none`, `full` or `window`.
+impl FromStr for Shuffle {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        match text {
+            "none" => Ok(Self::None),
+            "full" => Ok(Self::Full),
+            "window" => Ok(Self::Window),
+            _ => Err(err!(InvalidArgument, "unknown shuffle {text:?}; choose none, full or window")),
+        }
+    }
+}
+
+/// What happens to an epoch's last global batch if rows are lacking to fill it. Every rank takes the same number of
+/// steps under each rule.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum LastBatch {
+    /// Each row comes exactly once, so a rank's last batch may be short or empty.
+    Keep,
+    /// The remaining rows are left out.
+    Drop,
+    /// The remaining rows are repeated to fill it. Every batch gains the column [`REPEATED`](super::REPEATED).
+    Pad,
+}
+
+/// Reads `keep`, `drop` or `pad`.
+impl FromStr for LastBatch {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        match text {
+            "keep" => Ok(Self::Keep),
+            "drop" => Ok(Self::Drop),
+            "pad" => Ok(Self::Pad),
+            _ => Err(err!(InvalidArgument, "unknown rule {text:?} for the last batch; choose keep, drop or pad")),
+        }
+    }
+}
+
+/// How to make the lists of a ragged column equally long. See [`LoaderOptions::pad`].
+#[derive(Clone, Debug, Default)]
+pub struct Padding {
+    pub(super) width: Option<usize>,
+    pub(super) truncate: bool,
+    pub(super) fill: Option<Array>,
+}
+
+impl Padding {
+    /// Pads to the longest list of each batch.
+    pub fn longest() -> Self {
+        Self::default()
+    }
+
+    /// Pads to `width` items. A longer list is an error.
+    pub fn to(width: usize) -> Self {
+        Self { width: Some(width), ..Self::default() }
+    }
+
+    /// Pads to `width` items, and cuts longer lists to that.
+    pub fn truncating(width: usize) -> Self {
+        Self { truncate: true, ..Self::to(width) }
+    }
+
+    /// The value to pad with, which must fit the column's stored type. Default: zero.
+    #[must_use]
+    pub fn fill<T: Element>(self, value: T) -> Self {
+        Self { fill: Some(vec![value].into()), ..self }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct TokenWindows {
+    pub(super) column: String,
+    pub(super) len: usize,
+    pub(super) stride: usize,
+}
+
+/// The settings of a [`Loader`](super::Loader).
+#[derive(Clone, Debug)]
+pub struct LoaderOptions {
+    pub(super) batch_size: usize,
+    pub(super) columns: Option<Vec<String>>,
+    pub(super) shuffle: Shuffle,
+    pub(super) seed: u64,
+    pub(super) rank: usize,
+    pub(super) world_size: usize,
+    last: Option<LastBatch>,
+    pub(super) memory_budget: usize,
+    chunk_bytes: Option<usize>,
+    pub(super) lanes: usize,
+    pub(super) threads: Option<usize>,
+    pub(super) windows: Option<TokenWindows>,
+    pub(super) paddings: Vec<(String, Padding)>,
+    pub(super) conversions: Vec<(String, Conversion)>,
+    pub(super) row_numbers: bool,
+    pub(super) state: Option<State>,
+    pub(super) progress: Progress,
+}
+
+impl LoaderOptions {
+    /// Batches of `batch_size` rows on each rank, and the defaults otherwise.
+    pub fn new(batch_size: usize) -> Self {
+        Self {
+            batch_size,
+            columns: None,
+            shuffle: Shuffle::default(),
+            seed: 0,
+            rank: 0,
+            world_size: 1,
+            last: None,
+            memory_budget: 512 << 20,
+            chunk_bytes: None,
+            lanes: 256,
+            threads: None,
+            windows: None,
+            paddings: Vec::new(),
+            conversions: Vec::new(),
+            row_numbers: false,
+            state: None,
+            progress: Progress::new(),
+        }
+    }
+
+    /// The columns to load, in this order. The choice does not change the row order. Default: all.
+    #[must_use]
+    pub fn columns(self, columns: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        Self { columns: Some(columns.into_iter().map(|name| name.as_ref().to_owned()).collect()), ..self }
+    }
+
+    /// The row order. Default: [`Shuffle::Window`].
+    #[must_use]
+    pub fn shuffle(self, shuffle: Shuffle) -> Self {
+        Self { shuffle, ..self }
+    }
+
+    /// The shuffle's seed, which all ranks must share. Default: 0.
+    #[must_use]
+    pub fn seed(self, seed: u64) -> Self {
+        Self { seed, ..self }
+    }
+
+    /// Makes this the loader of one of `world_size` ranks, counted from 0. Default: the only rank.
+    #[must_use]
+    pub fn rank(self, rank: usize, world_size: usize) -> Self {
+        Self { rank, world_size, ..self }
+    }
+
+    /// The rule for the last global batch. Default: [`LastBatch::Keep`] on one rank, [`LastBatch::Pad`] on several.
+    #[must_use]
+    pub fn last(self, last: LastBatch) -> Self {
+        Self { last: Some(last), ..self }
+    }
+
+    /// The most bytes that the loader holds, apart from batches that it has handed over. Default: 512 MiB.
+    ///
+    /// It sets the default [chunk size](Self::chunk_bytes), so all ranks must share it or set that.
+    #[must_use]
+    pub fn memory_budget(self, bytes: usize) -> Self {
+        Self { memory_budget: bytes, ..self }
+    }
+
+    /// The most bytes in a chunk of the window shuffle, which is part of the row order. Default: the budget over 512,
+    /// rounded down to a power of two, and at most 4 MiB.
+    #[must_use]
+    pub fn chunk_bytes(self, bytes: usize) -> Self {
+        Self { chunk_bytes: Some(bytes), ..self }
+    }
+
+    /// How many chunks the window shuffle draws from at once, over all ranks: a power of two up to 65,536, and part
+    /// of the row order. Keep it at or above the number of ranks. Default: 256.
+    #[must_use]
+    pub fn lanes(self, lanes: usize) -> Self {
+        Self { lanes, ..self }
+    }
+
+    /// The most threads that assemble batches. Default: one for each core, up to 16.
+    #[must_use]
+    pub fn threads(self, threads: usize) -> Self {
+        Self { threads: Some(threads), ..self }
+    }
+
+    /// Loads windows of `len` items in place of rows: all the innermost items of `column` are laid end to end, and a
+    /// window starts at every multiple of `stride`. A batch has that one column, of shape `[batch_size, len]`.
+    ///
+    /// For next-token training on `n` tokens, take a `len` of `n + 1` and a `stride` of `n`.
+    #[must_use]
+    pub fn token_windows(self, column: &str, len: usize, stride: usize) -> Self {
+        Self { windows: Some(TokenWindows { column: column.to_owned(), len, stride }), ..self }
+    }
+
+    /// Gives a column of lists the shape `[rows, width]`, and adds their `i64` lengths as the column
+    /// `{column}_length`. A missing list has length 0. Without this, ragged columns come packed.
+    #[must_use]
+    pub fn pad(mut self, column: &str, padding: Padding) -> Self {
+        self.paddings.push((column.to_owned(), padding));
+        self
+    }
+
+    /// Converts a column's values, after any padding. A device loader does that on the device.
+    #[must_use]
+    pub fn convert(mut self, column: &str, conversion: impl Into<Conversion>) -> Self {
+        self.conversions.push((column.to_owned(), conversion.into()));
+        self
+    }
+
+    /// Adds the column [`ROW`](super::ROW) to every batch. Default: `false`.
+    #[must_use]
+    pub fn row_numbers(self, row_numbers: bool) -> Self {
+        Self { row_numbers, ..self }
+    }
+
+    /// Starts from a saved state, as [`Loader::restore`](super::Loader::restore) does.
+    #[must_use]
+    pub fn resume(self, state: &State) -> Self {
+        Self { state: Some(state.clone()), ..self }
+    }
+
+    /// Counts and can cancel what making or restoring a loader reads: the offsets of ragged columns, and a dataset
+    /// that goes to a device whole.
+    #[must_use]
+    pub fn progress(self, progress: &Progress) -> Self {
+        Self { progress: progress.clone(), ..self }
+    }
+
+    pub(super) fn last_or_default(&self) -> LastBatch {
+        self.last.unwrap_or(if self.world_size == 1 { LastBatch::Keep } else { LastBatch::Pad })
+    }
+
+    pub(super) fn chunk_bytes_or_default(&self) -> u64 {
+        self.chunk_bytes.unwrap_or(1 << (self.memory_budget / 512).clamp(1, LARGEST_DEFAULT_CHUNK).ilog2()) as u64
+    }
+
+    pub(super) fn check(&self) -> Result<()> {
+        let Self { batch_size, rank, world_size, lanes, .. } = *self;
+        ensure!(batch_size > 0, InvalidArgument, "the batch size must be at least 1");
+        ensure!(rank < world_size, InvalidArgument, "rank {rank} is not below the world size of {world_size}");
+        ensure!(
+            (batch_size as u64).saturating_mul(world_size as u64) <= MAX_GLOBAL_BATCH,
+            Limit,
+            "{world_size} batches of {batch_size} rows pass the limit of 2^48 rows in a global batch"
+        );
+        ensure!(
+            lanes.is_power_of_two() && lanes <= MAX_LANES as usize,
+            InvalidArgument,
+            "the number of lanes must be a power of two up to {MAX_LANES}, not {lanes}"
+        );
+        let chunk_bytes = self.chunk_bytes_or_default();
+        ensure!(
+            (1..=MAX_CHUNK_BYTES).contains(&chunk_bytes),
+            InvalidArgument,
+            "a chunk must have 1 to 2^40 bytes, not {chunk_bytes}"
+        );
+        let threads = self.threads.unwrap_or(1);
+        ensure!(
+            (1..=MAX_THREADS).contains(&threads),
+            InvalidArgument,
+            "a loader takes 1 to {MAX_THREADS} threads, not {threads}"
+        );
+        Ok(())
+    }
+}

@@ -1,0 +1,164 @@
+//! Keyed permutations in constant memory.
+
+const GOLDEN: u64 = 0x9e37_79b9_7f4a_7c15;
+const FIRST_MULTIPLIER: u64 = 0xbf58_476d_1ce4_e5b9;
+const SECOND_MULTIPLIER: u64 = 0x94d0_49bb_1331_11eb;
+const DOUBLE_ROUNDS: u64 = 3;
+/// A Feistel network over very short halves mixes badly, so small ranges walk through a larger one.
+const MIN_HALF_BITS: u32 = 3;
+
+/// A key for one use, independent of the keys for other labels.
+pub(super) fn derive_key(key: u64, label: u64) -> u64 {
+    mix(mix(key).wrapping_add(label.wrapping_add(1).wrapping_mul(GOLDEN)))
+}
+
+fn mix(value: u64) -> u64 {
+    let value = (value ^ (value >> 30)).wrapping_mul(FIRST_MULTIPLIER);
+    let value = (value ^ (value >> 27)).wrapping_mul(SECOND_MULTIPLIER);
+    value ^ (value >> 31)
+}
+
+/// A permutation of `0..len`.
+///
+/// It is a Feistel network over pairs in `0..2^low_bits` and `0..high_len`. Each round changes one half by a function
+/// of the other, so it is a bijection whatever that function is. A result of `len` or more is encrypted again, which
+/// follows its cycle back into range. The pairs outnumber `len` by less than `2^low_bits`, so that is rare.
+#[derive(Clone, Copy, Debug)]
+pub(in crate::loader) struct Permutation {
+    len: u64,
+    key: u64,
+    low_bits: u32,
+    high_len: u64,
+}
+
+impl Permutation {
+    pub(super) fn new(len: u64, key: u64) -> Self {
+        let bits = u64::BITS - len.saturating_sub(1).leading_zeros();
+        let low_bits = bits.div_ceil(2).max(MIN_HALF_BITS);
+        Self { len, key, low_bits, high_len: len.div_ceil(1 << low_bits).max(1 << MIN_HALF_BITS) }
+    }
+
+    /// The value at `index`, which is below `len`.
+    #[inline]
+    pub(super) fn at(&self, index: u64) -> u64 {
+        debug_assert!(index < self.len);
+        let mut value = self.encrypt(index);
+        while value >= self.len {
+            value = self.encrypt(value);
+        }
+        value
+    }
+
+    /// The index whose value is `value`, which is below `len`.
+    pub(super) fn index_of(&self, value: u64) -> u64 {
+        let mut index = self.decrypt(value);
+        while index >= self.len {
+            index = self.decrypt(index);
+        }
+        index
+    }
+
+    #[inline]
+    fn encrypt(&self, value: u64) -> u64 {
+        let (mut low, mut high) = self.halves(value);
+        for round in 0..DOUBLE_ROUNDS {
+            low ^= self.low_change(round, high);
+            high += self.high_change(round, low);
+            high = high.min(high.wrapping_sub(self.high_len));
+        }
+        high << self.low_bits | low
+    }
+
+    fn decrypt(&self, value: u64) -> u64 {
+        let (mut low, mut high) = self.halves(value);
+        for round in (0..DOUBLE_ROUNDS).rev() {
+            high = (high + self.high_len - self.high_change(round, low)) % self.high_len;
+            low ^= self.low_change(round, high);
+        }
+        high << self.low_bits | low
+    }
+
+    #[inline]
+    fn halves(&self, value: u64) -> (u64, u64) {
+        (value & ((1 << self.low_bits) - 1), value >> self.low_bits)
+    }
+
+    #[inline]
+    fn low_change(&self, round: u64, high: u64) -> u64 {
+        self.scramble(2 * round, high) >> (64 - self.low_bits)
+    }
+
+    #[inline]
+    fn high_change(&self, round: u64, low: u64) -> u64 {
+        ((self.scramble(2 * round + 1, low) >> 32) * self.high_len) >> 32
+    }
+
+    #[inline]
+    fn scramble(&self, round: u64, half: u64) -> u64 {
+        let value = half.wrapping_mul(FIRST_MULTIPLIER).wrapping_add(self.key.wrapping_add(round.wrapping_mul(GOLDEN)));
+        (value ^ (value >> 32)).wrapping_mul(SECOND_MULTIPLIER)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_small_length_is_permuted() {
+        for len in 1..300 {
+            let permutation = Permutation::new(len, derive_key(7, len));
+            let mut values: Vec<u64> = (0..len).map(|index| permutation.at(index)).collect();
+            values.sort_unstable();
+            assert!(values.into_iter().eq(0..len), "length {len}");
+        }
+    }
+
+    #[test]
+    fn every_magnitude_inverts() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for bits in 0..64 {
+            for len in [1 << bits, (1 << bits) + 1, u64::MAX >> bits] {
+                let permutation = Permutation::new(len, random.u64(..));
+                for index in [0, len - 1, random.u64(..len)] {
+                    assert!(permutation.at(index) < len);
+                    assert_eq!(permutation.index_of(permutation.at(index)), index, "length {len}");
+                }
+            }
+        }
+    }
+
+    /// Pearson's statistic, in standard deviations from what uniform draws give.
+    fn deviation(counts: &[u32]) -> f64 {
+        let expected = f64::from(counts.iter().sum::<u32>()) / counts.len() as f64;
+        let statistic: f64 = counts.iter().map(|&count| (f64::from(count) - expected).powi(2) / expected).sum();
+        let freedom = (counts.len() - 1) as f64;
+        (statistic - freedom) / (2.0 * freedom).sqrt()
+    }
+
+    #[test]
+    fn pairs_of_values_are_uniform_over_keys() {
+        for (len, second) in [(3, 1), (10, 8), (64, 1), (65, 16)] {
+            let mut counts = vec![0; (len * (len - 1)) as usize];
+            for seed in 0..50_000 {
+                let permutation = Permutation::new(len, derive_key(seed, 0));
+                let (first, second) = (permutation.at(0), permutation.at(second));
+                counts[(first * (len - 1) + second - u64::from(second > first)) as usize] += 1;
+            }
+            assert!(deviation(&counts) < 4.0, "length {len}: {}", deviation(&counts));
+        }
+    }
+
+    #[test]
+    fn neighbours_are_unrelated_under_one_key() {
+        let permutation = Permutation::new(1_000_003, derive_key(0, 0));
+        for distance in [1, 256, 1024] {
+            let mut counts = vec![0; 32 * 32];
+            for index in 0..100_000 {
+                let (first, second) = (permutation.at(index), permutation.at(index + distance));
+                counts[(first * 32 / 1_000_003 * 32 + second % 32) as usize] += 1;
+            }
+            assert!(deviation(&counts) < 4.0, "distance {distance}: {}", deviation(&counts));
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! One large allocation, lent out in slots.
+
+use std::ops::Range;
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use super::{MallocResource, Resource};
+use crate::error::err;
+use crate::parallel::CacheLock;
+use crate::{Result, sys};
+
+/// Equal slots that share huge pages, which buffers of their size would not get alone.
+///
+/// It is a hard bound on memory: a slot is resident only once touched, and none is ever added.
+#[derive(Debug)]
+pub(crate) struct Arena {
+    memory: MallocResource,
+    slot_bytes: usize,
+    slots: CacheLock<Slots>,
+}
+
+#[derive(Debug)]
+struct Slots {
+    taken: Vec<bool>,
+    free: usize,
+}
+
+impl Arena {
+    /// The first slot is aligned for direct I/O, and so are the others if `slot_bytes` is.
+    pub(crate) fn new(count: usize, slot_bytes: usize) -> Result<Arc<Self>> {
+        let byte_len = count.checked_mul(slot_bytes);
+        let byte_len = byte_len.ok_or_else(|| err!(OutOfMemory, "cannot allocate {count} times {slot_bytes} bytes"))?;
+        let memory = MallocResource::zeroed_aligned(byte_len, sys::DIRECT_ALIGNMENT)?;
+        let slots = CacheLock::new(Slots { taken: vec![false; count], free: count });
+        Ok(Arc::new(Self { memory, slot_bytes, slots }))
+    }
+
+    pub(crate) fn free_slots(&self) -> usize {
+        self.slots.lock().map_or(0, |slots| slots.free)
+    }
+
+    /// The lowest `count` adjacent free slots, holding whatever their last users left. They return when dropped.
+    pub(crate) fn take(self: &Arc<Self>, count: usize) -> Option<Arc<dyn Resource>> {
+        let mut slots = self.slots.lock().filter(|slots| (1..=slots.free).contains(&count))?;
+        let first = slots.taken.windows(count).position(|run| !run.contains(&true))?;
+        slots.taken[first..first + count].fill(true);
+        slots.free -= count;
+        Some(Arc::new(Lease { arena: Arc::clone(self), slots: first..first + count }))
+    }
+}
+
+#[derive(Debug)]
+struct Lease {
+    arena: Arc<Arena>,
+    slots: Range<usize>,
+}
+
+// SAFETY: the slots lie in the arena's zeroed, writable memory, which the `Arc` keeps alive and which is never resized
+// or reached except through leases. They stay marked as taken until the drop, so no other lease covers them.
+unsafe impl Resource for Lease {
+    fn as_ptr(&self) -> NonNull<u8> {
+        // SAFETY: the slot's index is below the count that `Arena::new` allocated.
+        unsafe { self.arena.memory.as_ptr().add(self.slots.start * self.arena.slot_bytes) }
+    }
+
+    fn byte_len(&self) -> usize {
+        self.slots.len() * self.arena.slot_bytes
+    }
+
+    fn is_exclusive(&self) -> bool {
+        true
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        if let Some(mut slots) = self.arena.slots.lock() {
+            slots.taken[self.slots.clone()].fill(false);
+            slots.free += self.slots.len();
+        }
+    }
+}
