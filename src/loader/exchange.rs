@@ -8,7 +8,8 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
-use super::planner::{Held, Job};
+use super::feed::Held;
+use super::planner::Job;
 use crate::error::err;
 use crate::{Error, Result};
 

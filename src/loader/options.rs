@@ -4,6 +4,7 @@ use std::str::FromStr;
 
 use super::State;
 use super::state::{MAX_CHUNK_BYTES, MAX_LANES};
+use crate::compute::Scaling;
 use crate::error::{ensure, err};
 use crate::{Array, DType, Element, Error, Progress, Result};
 
@@ -120,7 +121,7 @@ pub struct LoaderOptions {
     pub(super) threads: Option<usize>,
     pub(super) windows: Option<TokenWindows>,
     pub(super) paddings: Vec<(String, Padding)>,
-    pub(super) conversions: Vec<(String, Conversion)>,
+    pub(super) conversions: Vec<(String, DType, Scaling)>,
     pub(super) row_numbers: bool,
     pub(super) state: Option<State>,
     pub(super) progress: Progress,
@@ -227,8 +228,8 @@ impl LoaderOptions {
 
     /// Converts a column's values, after any padding. A device loader does that on the device.
     #[must_use]
-    pub fn convert(mut self, column: &str, conversion: impl Into<Conversion>) -> Self {
-        self.conversions.push((column.to_owned(), conversion.into()));
+    pub fn convert(mut self, column: &str, to: DType, scaling: Scaling) -> Self {
+        self.conversions.push((column.to_owned(), to, scaling));
         self
     }
 

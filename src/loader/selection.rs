@@ -4,15 +4,15 @@ use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::convert::{Conversion, fill_value};
 use super::options::{LoaderOptions, Padding, TokenWindows};
 use super::state::WindowShape;
 use super::{LastBatch, REPEATED, ROW};
+use crate::compute::{Compute, Cpu, Scaling, check_conversion};
 use crate::dataset::file::StoredColumn;
 use crate::dataset::{Dataset, Field};
-use crate::error::{ensure, err};
+use crate::error::ensure;
 use crate::view::byte_len_of;
-use crate::{DType, LogicalType, Result};
+use crate::{DType, Error, LogicalType, Result};
 
 /// What goes into a batch.
 ///
@@ -36,7 +36,7 @@ pub(super) struct Choice {
     /// Where its buffers come in a [`Part`](super::part::Part): for each level a mask, then offsets or values.
     pub(super) first_buffer: usize,
     pub(super) form: Form,
-    pub(super) conversion: Option<Conversion>,
+    pub(super) conversion: Option<(DType, Scaling)>,
 }
 
 #[derive(Debug)]
@@ -81,10 +81,10 @@ impl Selection {
             let choice = &mut columns[chosen.schema().position(name)?];
             choice.pad(padding).map_err(|error| error.in_column(name))?;
         }
-        for (name, conversion) in &options.conversions {
+        for (name, to, scaling) in &options.conversions {
             let choice = &mut columns[chosen.schema().position(name)?];
-            conversion.check(choice.unit.dtype).map_err(|error| error.in_column(name))?;
-            choice.conversion = Some(conversion.clone());
+            check_conversion(choice.unit.dtype, *to, *scaling).map_err(|error| error.in_column(name))?;
+            choice.conversion = Some((*to, *scaling));
         }
         let row_numbers = options.row_numbers.then(|| ROW.into());
         let repeated = (options.last_or_default() == LastBatch::Pad).then(|| REPEATED.into());
@@ -154,8 +154,10 @@ impl Choice {
     fn pad(&mut self, padding: &Padding) -> Result<()> {
         ensure!(self.unit.depth == 1, InvalidArgument, "padding needs one ragged level, not {}", self.unit.depth);
         let fill = match &padding.fill {
-            Some(value) => fill_value(value, self.unit.dtype)
-                .map_err(|error| err!(ValueOutOfRange, "cannot pad with that value: {error}"))?,
+            Some(value) => {
+                let fill = Cpu::new().convert_array(value, self.unit.dtype, Scaling::NONE);
+                fill.map_err(|error| Error::new(error.kind(), format!("cannot pad with that: {error}")))?.bytes().to_vec()
+            }
             None => vec![0; self.unit.dtype.size()],
         };
         let lengths_name = format!("{}_length", self.unit.name).into();
@@ -176,11 +178,6 @@ impl Choice {
     #[inline]
     pub(super) fn data_buffer(&self, level: usize) -> usize {
         self.first_buffer + 2 * level + 1
-    }
-
-    /// The element type in a batch.
-    pub(super) fn dtype(&self) -> DType {
-        self.conversion.as_ref().map_or(self.unit.dtype, Conversion::dtype)
     }
 
     /// The meaning of the values in a batch, before any conversion: the stored one, if it survives their new shape.

@@ -5,11 +5,10 @@ use std::sync::OnceLock;
 
 use super::order::{ChunkCutter, Chunks};
 use super::pages::for_each_page;
-use super::selection::Choice;
 use super::source::Source;
 use crate::batch::check_offsets;
 use crate::dataset::Field;
-use crate::dataset::file::{IO_THREADS, StoredColumn};
+use crate::dataset::file::{ColumnSegments, IO_THREADS, StoredColumn};
 use crate::error::err;
 use crate::parallel::for_each;
 use crate::{Progress, Result};
@@ -17,14 +16,10 @@ use crate::{Progress, Result};
 const ROWS_PER_TASK: u64 = 8 << 10;
 const TASKS_PER_ROUND: usize = 64;
 
-/// The bytes that one item of a level adds to a row's decoded size. Masks add none.
+/// The bytes that one item of a level adds to a row's decoded size. This is part of the row order.
 fn decoded_bytes(field: &Field, level: usize) -> u64 {
-    if level < field.depth { 8 } else { field.item_bytes() as u64 }
-}
-
-/// The bytes that one item of a level takes in memory.
-fn held_bytes(field: &Field, level: usize) -> u64 {
-    decoded_bytes(field, level) + u64::from(field.is_nullable(level))
+    let bytes = if level < field.depth { 8 } else { field.item_bytes() as u64 };
+    bytes + u64::from(bytes > 0 && field.is_nullable(level))
 }
 
 /// What the index says about sizes.
@@ -42,10 +37,12 @@ pub(super) struct Totals {
 #[derive(Clone, Debug)]
 pub(super) struct Cut {
     pub(super) chunks: Chunks,
-    /// The most that a chunk of several rows takes.
-    pub(super) usual_bytes: u64,
-    /// The most that one row takes.
-    pub(super) largest_row_bytes: u64,
+    /// The most that a chunk takes, large rows aside.
+    pub(super) chunk_bytes: u64,
+    /// The most that a row takes, large rows aside.
+    pub(super) row_bytes: u64,
+    /// The ragged rows that pass the cap, and so are chunks by themselves, each with what it takes.
+    pub(super) large_rows: Vec<(u64, u64)>,
 }
 
 impl Totals {
@@ -65,17 +62,15 @@ impl Totals {
             for_each_page(dataset, |_, file, page| {
                 for (column, items) in columns.iter().zip(&mut items).filter(|(column, _)| column.field.depth > 0) {
                     let segments = file.column_segments(&page, column)?;
-                    for level in 1..column.field.depth {
-                        items[level] += segments.offsets(level).len() as u64 / 8 - 1;
+                    for (level, items) in items.iter_mut().enumerate().skip(1) {
+                        *items += stored_items(&segments, &column.field, level).unwrap_or(0) as u64;
                     }
-                    let values = segments.values().len().checked_div(column.field.item_bytes());
-                    items[column.field.depth] += values.unwrap_or(segments.mask(column.field.depth).len()) as u64;
                 }
                 progress.advance(0)
             })?;
         }
         items.iter_mut().for_each(|items| items[0] = source.rows);
-        let decoded = columns.iter().zip(&items).map(|(column, items)| weigh(&column.field, items, decoded_bytes));
+        let decoded = columns.iter().zip(&items).map(|(column, items)| weigh(&column.field, items));
         let row_bytes = columns.iter().map(|column| decoded_bytes(&column.field, 0)).fold(0, u64::saturating_add);
         let chosen = selection.columns.iter().map(|choice| Ok(items[schema.position(choice.unit.name())?].clone()));
         Ok(Self {
@@ -88,22 +83,30 @@ impl Totals {
     /// The memory that the chosen columns of the whole dataset take.
     pub(super) fn held_bytes(&self, source: &Source) -> u64 {
         let columns = source.selection.columns.iter().zip(&self.items);
-        columns.map(|(choice, items)| weigh(&choice.unit, items, held_bytes)).fold(0, u64::saturating_add)
+        columns.map(|(choice, items)| weigh(&choice.unit, items)).fold(0, u64::saturating_add)
     }
 
     /// Cuts the rows into chunks of at most `cap` decoded bytes. For ragged rows, that reads every offset.
     pub(super) fn cut(&self, source: &Source, cap: u64, progress: &Progress) -> Result<Cut> {
         let Some(row_bytes) = self.row_bytes else { return cut_ragged(source, cap, progress) };
         let chunks = Chunks::even(source.rows, row_bytes, cap);
-        let unit_bytes = source.selection.columns.iter().map(|choice| held_bytes(&choice.unit, 0)).sum();
+        let unit_bytes = source.selection.columns.iter().map(|choice| decoded_bytes(&choice.unit, 0)).sum();
         let held = |rows| source.selection.units_of(rows).end.saturating_mul(unit_bytes);
-        Ok(Cut { usual_bytes: held(chunks.rows_of(0)), largest_row_bytes: held(0..1), chunks })
+        Ok(Cut { chunk_bytes: held(chunks.rows_of(0)), row_bytes: held(0..1), chunks, large_rows: Vec::new() })
     }
 }
 
-fn weigh(field: &Field, items: &[u64], bytes_at: fn(&Field, usize) -> u64) -> u64 {
+/// The items of a level in one page; unknown if they take no bytes.
+fn stored_items(segments: &ColumnSegments, field: &Field, level: usize) -> Option<usize> {
+    if level < field.depth {
+        return Some(segments.offsets(level).len() / 8 - 1);
+    }
+    segments.values().len().checked_div(field.item_bytes())
+}
+
+fn weigh(field: &Field, items: &[u64]) -> u64 {
     let levels = items.iter().enumerate();
-    levels.map(|(level, items)| items.saturating_mul(bytes_at(field, level))).fold(0, u64::saturating_add)
+    levels.map(|(level, items)| items.saturating_mul(decoded_bytes(field, level))).fold(0, u64::saturating_add)
 }
 
 #[derive(Clone, Copy, Default)]
@@ -118,10 +121,12 @@ fn cut_ragged(source: &Source, cap: u64, progress: &Progress) -> Result<Cut> {
         StoredColumn::all(source.dataset.files().schema()).into_iter().map(|column| (chosen(&column), column)).collect();
     progress.add_total(source.rows.saturating_mul(8));
     let mut cutter = ChunkCutter::new(cap);
-    let (mut open_bytes, mut usual_bytes, mut largest_row_bytes) = (0, 0, 0);
+    // Each level of a run of rows has one offset more than it has items, and the run may span two pages.
+    let extra: u64 = source.selection.columns.iter().map(|choice| 16 * choice.unit.depth as u64).sum();
+    let (mut open_bytes, mut chunk_bytes, mut row_bytes, mut large_rows) = (0, 0, 0, Vec::new());
     let mut next = 0;
     while next < source.rows {
-        let mut tasks = Vec::new();
+        let (first, mut tasks) = (next, Vec::new());
         while next < source.rows && tasks.len() < TASKS_PER_ROUND {
             let rows = source.dataset.first_page_of(next..source.rows.min(next + ROWS_PER_TASK))?.rows.len() as u64;
             tasks.push((next..next + rows, OnceLock::new()));
@@ -132,19 +137,16 @@ fn cut_ragged(source: &Source, cap: u64, progress: &Progress) -> Result<Cut> {
             let _ = sizes.set(measure_rows(source, &columns, rows.clone())?);
             progress.advance((rows.end - rows.start) * 8)
         })?;
-        for size in tasks.iter().filter_map(|(_, sizes)| sizes.get()).flatten() {
-            largest_row_bytes = size.held.max(largest_row_bytes);
-            if cutter.push(size.decoded) {
-                open_bytes = size.held;
-            } else {
-                open_bytes += size.held;
-                usual_bytes = open_bytes.max(usual_bytes);
+        for (row, size) in (first..).zip(tasks.iter().filter_map(|(_, sizes)| sizes.get()).flatten()) {
+            if size.decoded > cap {
+                large_rows.push((row, size.held.saturating_add(extra)));
             }
+            let held = size.held.min(cap);
+            open_bytes = if cutter.push(size.decoded) { held } else { open_bytes + held };
+            (chunk_bytes, row_bytes) = (open_bytes.max(chunk_bytes), held.max(row_bytes));
         }
     }
-    // Each level of a run of rows has one offset more than it has items, and the run may span two pages.
-    let extra: u64 = source.selection.columns.iter().map(|choice: &Choice| 16 * choice.unit.depth as u64).sum();
-    Ok(Cut { chunks: cutter.finish(), usual_bytes: usual_bytes + extra, largest_row_bytes: largest_row_bytes + extra })
+    Ok(Cut { chunks: cutter.finish(), chunk_bytes: chunk_bytes + extra, row_bytes: row_bytes + extra, large_rows })
 }
 
 /// The sizes of some rows of one page.
@@ -152,7 +154,7 @@ fn measure_rows(source: &Source, columns: &[(bool, StoredColumn)], rows: Range<u
     let found = source.dataset.first_page_of(rows)?;
     let weight = |(is_chosen, column): &(bool, StoredColumn), level| RowSize {
         decoded: decoded_bytes(&column.field, level),
-        held: if *is_chosen { held_bytes(&column.field, level) } else { 0 },
+        held: if *is_chosen { decoded_bytes(&column.field, level) } else { 0 },
     };
     let mut fixed = RowSize::default();
     columns.iter().for_each(|column| fixed.add(weight(column, 0), 1));
@@ -164,7 +166,7 @@ fn measure_rows(source: &Source, columns: &[(bool, StoredColumn)], rows: Range<u
         for level in 0..column.1.field.depth {
             let (segment, items) = (segments.offsets(level), bounds[0]..bounds[sizes.len()]);
             let offsets = source.read_offsets(&found.file, segment, items.clone()).and_then(|offsets| {
-                let checked = check_offsets(&offsets, segments.items_at(level + 1, &column.1.field));
+                let checked = check_offsets(&offsets, stored_items(&segments, &column.1.field, level + 1).unwrap_or(usize::MAX));
                 checked.map(|_| offsets).map_err(|error| err!(Malformed, "{error}").at_byte(segment.offset))
             });
             let offsets = offsets.map_err(|error| found.file.locate(error, &found.page, &column.1))?;

@@ -68,8 +68,13 @@ impl Source {
         };
         let units = item_pages.as_ref().map_or(dataset.rows(), |pages| pages.units());
         let rows = units.checked_sub(selection.units_per_row()).map_or(0, |spare| spare / selection.stride() + 1);
-        let scratch = Pool::host((options.memory_budget / 64).min(4 << 20));
+        let scratch = Pool::host(Self::idle_scratch(options.memory_budget as u64) as usize);
         Ok(Self { dataset: dataset.clone(), selection, rows, item_pages, scratch, bytes_read: AtomicU64::new(0) })
+    }
+
+    /// The most bytes of scratch space that are kept for reuse.
+    pub(super) fn idle_scratch(budget: u64) -> u64 {
+        (budget / 64).min(4 << 20)
     }
 
     pub(super) fn bytes_read(&self) -> u64 {

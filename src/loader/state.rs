@@ -19,7 +19,7 @@ pub(super) const MAX_CHUNK_BYTES: u64 = 1 << 40;
 /// [`to_bytes`](Self::to_bytes) gives 96 bytes that every later release reads, and follows with the same rows.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct State {
-    pub(super) dataset: u128,
+    pub(super) dataset: [u8; 16],
     /// Rows, or token windows, in an epoch.
     pub(super) rows: u64,
     pub(super) windows: Option<WindowShape>,
@@ -63,7 +63,7 @@ impl State {
         bytes.extend(VERSION.to_le_bytes());
         bytes.extend([shuffle, self.lanes.ilog2() as u8]);
         bytes.extend(windows.column.to_le_bytes());
-        bytes.extend(self.dataset.to_le_bytes());
+        bytes.extend(self.dataset);
         let words = [self.rows, windows.len, windows.stride, self.seed, self.chunk_bytes, self.epoch, self.position];
         bytes.extend(words.into_iter().flat_map(u64::to_le_bytes));
         bytes.resize(CHECKED_BYTES, 0);

@@ -1,10 +1,12 @@
 //! Owners of memory: the trait, and its host implementations.
 
+mod arena;
 mod malloc;
 mod mmap;
 mod pool;
 mod vec;
 
+pub(crate) use arena::Arena;
 pub use malloc::MallocResource;
 pub use mmap::MmapResource;
 pub(crate) use pool::Pool;

@@ -22,6 +22,9 @@ mod windows;
 #[cfg(windows)]
 pub(crate) use windows::*;
 
+mod prefetch;
+pub(crate) use prefetch::prefetch;
+
 /// Direct I/O needs its offsets, lengths and buffers at multiples of this.
 pub(crate) const DIRECT_ALIGNMENT: usize = 4096;
 

@@ -1,0 +1,126 @@
+//! Batches on a CUDA device.
+//!
+//! Each gatherer has a stream. It gathers into pinned memory, queues the copies and conversions, and waits for them
+//! only when its job is done, so that the bus and the kernels work while it and the other gatherers go on.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use super::assemble::{Assembler, Target, Values, assemble};
+use super::feed::Draw;
+use super::part::Part;
+use super::pipeline::{Allowance, Destination, Side};
+use super::resident::Resident;
+use super::selection::Selection;
+use super::{Loader, LoaderOptions};
+use crate::compute::{Queue, Queued, Scaling};
+use crate::cuda::{Device, DeviceResource, PinnedResource, Stream};
+use crate::resource::Pool;
+use crate::{Batch, Column, DType, Dataset, RefResourceView, RefResourceViewMut, Result};
+
+impl Loader<Device> {
+    /// As [`Loader::new`], with batches in the memory of `device`. Columns cross the bus in their stored type and are
+    /// converted there.
+    ///
+    /// A batch is complete when it is handed over, so work on any stream may read it. Its memory is recycled when it is
+    /// dropped: if your own kernels may still be reading it then, give them views from
+    /// [`lend_to`](RefResourceView::lend_to). The memory budget bounds the host and the device each by itself.
+    pub fn on_device(dataset: &Dataset, options: &LoaderOptions, device: Device) -> Result<Self> {
+        Self::delivering(dataset, options, |_, _| Ok(destination(device, None, None)))
+    }
+
+    /// As [`on_device`](Self::on_device), but first copies the chosen columns' values to the device, where they stay.
+    /// The batches are the same, and after that nothing is read and only row numbers cross the bus.
+    ///
+    /// Those values are outside the memory budget. Fails with [`OutOfMemory`](crate::ErrorKind::OutOfMemory) if the
+    /// device has no room for them.
+    pub fn resident_on(dataset: &Dataset, options: &LoaderOptions, device: Device) -> Result<Self> {
+        Self::delivering(dataset, options, |source, totals| {
+            let (resident, structure) = Resident::upload(source, totals, options, device)?;
+            Ok(destination(device, Some(Arc::new(resident)), Some(structure)))
+        })
+    }
+}
+
+fn destination(device: Device, values: Option<Arc<Resident>>, structure: Option<(Arc<Part>, u64)>) -> Destination<Device> {
+    let open = Box::new(move |idle_bytes| {
+        let pools = Pools {
+            pinned: Pool::new(idle_bytes, move |len| Ok(Box::new(PinnedResource::zeroed(device, len)?))),
+            device: Pool::new(idle_bytes, move |len| Ok(Box::new(DeviceResource::for_overwrite(device, len)?))),
+        };
+        let resident = values.clone();
+        Arc::new(move || {
+            let (pools, resident) = (pools.clone(), resident.clone());
+            Ok(Box::new(DeviceAssembler { queued: VecDeque::new(), stream: Stream::new(device)?, pools, resident }) as _)
+        }) as _
+    });
+    Destination { open, resident: structure }
+}
+
+#[derive(Clone)]
+struct Pools {
+    pinned: Pool,
+    device: Pool,
+}
+
+struct DeviceAssembler {
+    queued: VecDeque<Queued<Batch<Device>>>,
+    stream: Stream,
+    pools: Pools,
+    resident: Option<Arc<Resident>>,
+}
+
+impl Assembler<Device> for DeviceAssembler {
+    fn add(&mut self, selection: &Selection, draw: Draw<'_>, allowance: &mut Allowance<'_>) -> Result<()> {
+        let (queue, resident) = (Queue::new(&self.stream)?, self.resident.as_deref());
+        let mut target = DeviceTarget { queue, pools: &self.pools, resident, allowance };
+        let batch = assemble(selection, &draw, &mut target)?;
+        self.queued.push_back(target.queue.finish(batch)?);
+        Ok(())
+    }
+
+    fn finish(&mut self, batches: &mut VecDeque<Batch<Device>>) -> Result<()> {
+        self.queued.drain(..).try_for_each(|queued| queued.wait().map(|batch| batches.push_back(batch)))
+    }
+}
+
+pub(super) struct DeviceTarget<'a, 'b> {
+    pub(super) queue: Queue,
+    pools: &'a Pools,
+    resident: Option<&'a Resident>,
+    allowance: &'a mut Allowance<'b>,
+}
+
+impl DeviceTarget<'_, '_> {
+    pub(super) fn buffer(&mut self, len: usize) -> Result<RefResourceViewMut<u8, Device>> {
+        self.allowance.take(Side::Device, &self.pools.device, len)
+    }
+}
+
+impl Target for DeviceTarget<'_, '_> {
+    type Space = Device;
+
+    fn stage(&mut self, len: usize) -> Result<RefResourceViewMut<u8>> {
+        self.allowance.take(Side::Host, &self.pools.pinned, len)
+    }
+
+    fn place(&mut self, staged: RefResourceView<u8>) -> Result<RefResourceView<u8, Device>> {
+        self.allowance.gathered_bytes += staged.len();
+        let out = self.buffer(staged.len())?;
+        self.queue.upload(&staged, out)
+    }
+
+    fn convert(&mut self, name: &str, column: Column<Device>, to: DType, scaling: Scaling) -> Result<Column<Device>> {
+        let out = self.buffer(column.values().len().saturating_mul(to.size()))?;
+        self.queue.in_column(name);
+        self.queue.convert_column(&column, to, scaling, out)
+    }
+
+    fn values(&mut self, index: usize, values: &Values<'_>) -> Result<RefResourceView<u8, Device>> {
+        if let Some(resident) = self.resident {
+            return resident.gather(index, values, self);
+        }
+        let staged = values.copy(&mut |len| self.stage(len))?;
+        self.place(staged)
+    }
+}
