@@ -30,7 +30,13 @@ pub(super) trait Target {
     /// Staged bytes, where the batch lives.
     fn place(&mut self, staged: RefResourceView<u8>) -> Result<RefResourceView<u8, Self::Space>>;
 
-    fn convert(&mut self, name: &str, column: Column<Self::Space>, to: DType, scaling: Scaling) -> Result<Column<Self::Space>>;
+    fn convert(
+        &mut self,
+        name: &str,
+        column: Column<Self::Space>,
+        to: DType,
+        scaling: Scaling,
+    ) -> Result<Column<Self::Space>>;
 
     /// The values of chosen column number `index`.
     fn values(&mut self, _index: usize, values: &Values<'_>) -> Result<RefResourceView<u8, Self::Space>> {
@@ -94,7 +100,8 @@ fn add_column<T: Target>(
     let mut lengths = None;
     let structure = match &choice.form {
         Form::Padded(padded) => {
-            let (width, staged) = gather::measure_lists(choice, padded, &draw.rows, &mut moved, &mut |len| target.stage(len))?;
+            let (width, staged) =
+                gather::measure_lists(choice, padded, &draw.rows, &mut moved, &mut |len| target.stage(len))?;
             lengths = Some((Arc::clone(&padded.lengths_name), scalars::<i64, T>(staged, target)?));
             Structure { items: width, ..gather::plain_structure(&[]) }
         }

@@ -5,9 +5,9 @@ use std::iter::FusedIterator;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::assemble::HostAssembler;
+use super::assemble::{Assembler, HostAssembler};
 use super::options::LoaderOptions;
-use super::pipeline::{Destination, Pipeline};
+use super::pipeline::{Assemblers, Destination, Pipeline};
 use super::plan::Plan;
 use super::sizes::Totals;
 use super::source::Source;
@@ -60,7 +60,8 @@ impl Loader {
         Self::delivering(dataset, options, |_, _| {
             let open = Box::new(|idle_bytes| {
                 let pool = Pool::host(idle_bytes);
-                Arc::new(move || Ok(Box::new(HostAssembler::new(pool.clone())) as _)) as _
+                Arc::new(move || Ok(Box::new(HostAssembler::new(pool.clone())) as Box<dyn Assembler<Host>>))
+                    as Assemblers<Host>
             });
             Ok(Destination { open, resident: None })
         })
@@ -93,7 +94,17 @@ impl<S: Space> Loader<S> {
             let destination = destination(&source, &totals)?;
             let plan = Plan::new(&source, &totals, options, &state, destination.resident_bytes())?;
             let (options, stats) = (options.clone(), Stats::default());
-            Ok::<_, Error>(Self { pipeline: None, source, totals, options, destination, plan, state, failure: None, stats })
+            Ok::<_, Error>(Self {
+                pipeline: None,
+                source,
+                totals,
+                options,
+                destination,
+                plan,
+                state,
+                failure: None,
+                stats,
+            })
         };
         make().in_file(dataset.path())
     }
@@ -137,7 +148,8 @@ impl<S: Space> Loader<S> {
         if self.pipeline.as_ref().is_some_and(Pipeline::is_orphaned) {
             self.pipeline = None;
         }
-        let is_ready = |loader: &Self| loader.failure.is_some() || loader.pipeline.as_ref().is_some_and(Pipeline::has_batch);
+        let is_ready =
+            |loader: &Self| loader.failure.is_some() || loader.pipeline.as_ref().is_some_and(Pipeline::has_batch);
         if is_ready(self) {
             return true;
         }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use super::assemble::{Assembler, Target, Values, assemble};
 use super::feed::Draw;
 use super::part::Part;
-use super::pipeline::{Allowance, Destination, Side};
+use super::pipeline::{Allowance, Assemblers, Destination, Side};
 use super::resident::Resident;
 use super::selection::Selection;
 use super::{Loader, LoaderOptions};
@@ -42,7 +42,11 @@ impl Loader<Device> {
     }
 }
 
-fn destination(device: Device, values: Option<Arc<Resident>>, structure: Option<(Arc<Part>, u64)>) -> Destination<Device> {
+fn destination(
+    device: Device,
+    values: Option<Arc<Resident>>,
+    structure: Option<(Arc<Part>, u64)>,
+) -> Destination<Device> {
     let open = Box::new(move |idle_bytes| {
         let pools = Pools {
             pinned: Pool::new(idle_bytes, move |len| Ok(Box::new(PinnedResource::zeroed(device, len)?))),
@@ -51,8 +55,9 @@ fn destination(device: Device, values: Option<Arc<Resident>>, structure: Option<
         let resident = values.clone();
         Arc::new(move || {
             let (pools, resident) = (pools.clone(), resident.clone());
-            Ok(Box::new(DeviceAssembler { queued: VecDeque::new(), stream: Stream::new(device)?, pools, resident }) as _)
-        }) as _
+            Ok(Box::new(DeviceAssembler { queued: VecDeque::new(), stream: Stream::new(device)?, pools, resident })
+                as Box<dyn Assembler<Device>>)
+        }) as Assemblers<Device>
     });
     Destination { open, resident: structure }
 }

@@ -304,7 +304,9 @@ impl<T> Exchange<T> {
                 board = match deadline.map(|deadline| deadline.checked_duration_since(Instant::now())) {
                     None => wait(&self.consumer, board),
                     Some(None) => return Ok(None),
-                    Some(Some(left)) => self.consumer.wait_timeout(board, left).unwrap_or_else(PoisonError::into_inner).0,
+                    Some(Some(left)) => {
+                        self.consumer.wait_timeout(board, left).unwrap_or_else(PoisonError::into_inner).0
+                    }
                 };
                 continue;
             }

@@ -112,7 +112,9 @@ impl Feed {
                 for (&(held, place), row) in picks.iter().zip(&rows) {
                     let parts = held.parts(source)?;
                     let first = held.first_place.map_or(row * stride, |first| (place - first) * len);
-                    push_spans(&mut spans, first, len, |unit| Ok(&parts[parts.partition_point(|part| part.end <= unit)]))?;
+                    push_spans(&mut spans, first, len, |unit| {
+                        Ok(&parts[parts.partition_point(|part| part.end <= unit)])
+                    })?;
                 }
             }
             Self::Resident(part) => {

@@ -85,7 +85,12 @@ fn offsets_over<'a>(choice: &Choice, level: usize, spans: &[Span<'a>]) -> Result
     Ok(sources)
 }
 
-fn mask(choice: &Choice, level: usize, spans: &[Span<'_>], mut out: RefResourceViewMut<u8>) -> Result<RefResourceView<u8>> {
+fn mask(
+    choice: &Choice,
+    level: usize,
+    spans: &[Span<'_>],
+    mut out: RefResourceViewMut<u8>,
+) -> Result<RefResourceView<u8>> {
     let mut rest = &mut out[..];
     for span in spans {
         let (buffer, flags) = (&span.part.buffers[choice.mask_buffer(level)], split_front(&mut rest, span.items.len()));
@@ -132,7 +137,9 @@ pub(super) fn packed_values(
         _ => {
             let mut rest = &mut out[..];
             let mean_bytes = rest.len() / sources.len().max(1);
-            for_each_prefetched(&sources, mean_bytes, |source| split_front(&mut rest, source.len()).copy_from_slice(source));
+            for_each_prefetched(&sources, mean_bytes, |source| {
+                split_front(&mut rest, source.len()).copy_from_slice(source)
+            });
         }
     }
     Ok(out.freeze())

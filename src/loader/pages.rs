@@ -125,8 +125,8 @@ impl PageTable {
         let span_bytes = at.file.block_bytes().max(least_span);
         let buffer = |segment: &Segment| match segment.len() {
             0 => Buffer::EMPTY,
-            len => Buffer::mapped(
-                mapping.slice(segment.offset as usize..segment.offset as usize + len),
+            _ => Buffer::mapped(
+                mapping.slice(segment.span().start as usize..segment.span().end as usize),
                 Unverified::new(&source.dataset, at.file_number, &at.page, segment, span_bytes),
             ),
         };
@@ -135,7 +135,11 @@ impl PageTable {
             let segments = at.file.column_segments(&at.page, &choice.stored)?;
             for level in 0..=choice.unit.depth {
                 buffers.push(if choice.unit.is_nullable(level) { buffer(segments.mask(level)) } else { Buffer::EMPTY });
-                buffers.push(buffer(if level < choice.unit.depth { segments.offsets(level) } else { segments.values() }));
+                buffers.push(buffer(if level < choice.unit.depth {
+                    segments.offsets(level)
+                } else {
+                    segments.values()
+                }));
             }
         }
         Ok(Part { origin: at.units.start, end: at.units.end, buffers })

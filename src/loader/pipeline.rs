@@ -46,7 +46,12 @@ pub(super) struct Pipeline<S: Space> {
 }
 
 impl<S: Space> Pipeline<S> {
-    pub(super) fn start(source: &Arc<Source>, plan: &Plan, destination: &Destination<S>, state: &State) -> Result<Self> {
+    pub(super) fn start(
+        source: &Arc<Source>,
+        plan: &Plan,
+        destination: &Destination<S>,
+        state: &State,
+    ) -> Result<Self> {
         let (feed, arena) = match (&plan.supply, &destination.resident) {
             (Supply::Pages { map, mapped }, _) => (Feed::Pages(PageTable::new(source, Arc::clone(map), *mapped)), None),
             (Supply::Pieces(slots), _) => (Feed::Pieces, Some(Arena::new(slots.count, slots.bytes)?)),
@@ -55,7 +60,8 @@ impl<S: Space> Pipeline<S> {
         };
         let shared = Arc::new(Shared { source: Arc::clone(source), plan: plan.clone(), arena, feed });
         let exchange = Arc::new(Exchange::new(plan.ready_bytes));
-        let mut pipeline = Self { exchange, threads: Vec::new(), delivery: Delivery::default(), process: std::process::id() };
+        let mut pipeline =
+            Self { exchange, threads: Vec::new(), delivery: Delivery::default(), process: std::process::id() };
         let State { seed, epoch, position, .. } = *state;
         pipeline.spawn("resview-plan", &shared, move |shared, exchange| {
             Planner::new(shared, exchange).run(seed, epoch, position)

@@ -99,7 +99,8 @@ impl Plan {
         let readers = (budget >> 21).clamp(1, MAX_READERS);
 
         // Without padding no batch has more rows than the data.
-        let rows = if source.selection.repeated.is_some() { steps.batch_size } else { steps.batch_size.min(source.rows) };
+        let rows =
+            if source.selection.repeated.is_some() { steps.batch_size } else { steps.batch_size.min(source.rows) };
         let batch_bytes = expected_batch_bytes(source, totals, rows);
         let steps_per_job = (JOB_BYTES.min(budget / 64) / batch_bytes).clamp(1, MAX_STEPS_PER_JOB);
         let job_overhead_bytes = rows * BYTES_PER_DRAWN_ROW;
@@ -123,7 +124,7 @@ impl Plan {
         let ready_share = if held.slot_bytes > 0 { spare / 8 } else { spare / 3 };
         let ready_bytes = job_bytes.saturating_mul(2 * gatherers + 1).min(ready_share);
         spare -= 2 * ready_bytes;
-        let outlier_bytes = match (source.selection.is_ragged(), held.slot_bytes) {
+        let mut outlier_bytes = match (source.selection.is_ragged(), held.slot_bytes) {
             (false, _) => 0,
             (true, 0) => spare,
             (true, _) => (spare / 16).max(held.largest_row_bytes.saturating_mul(2)).min(spare / 2),
@@ -136,6 +137,9 @@ impl Plan {
                 let ahead = READ_AHEAD_BYTES.saturating_add(job_bytes.saturating_mul(4)) + 2 * held.largest_row_bytes;
                 let wanted = held.slots + (ahead / held.slot_bytes).min(MAX_READ_AHEAD_SLOTS);
                 let count = held.slots + wanted.min(spare / (held.slot_bytes + BYTES_PER_PIECE));
+                if source.selection.is_ragged() {
+                    outlier_bytes += (spare - (count - held.slots) * (held.slot_bytes + BYTES_PER_PIECE)) / 2;
+                }
                 let mean_row_bytes = totals.held_bytes(source) / source.rows;
                 let skipped = (steps.global_size() - steps.batch_size).saturating_mul(mean_row_bytes);
                 let slots = Slots {
@@ -273,7 +277,9 @@ fn expected_batch_bytes(source: &Source, totals: &Totals, rows: u64) -> u64 {
     for (choice, items) in selection.columns.iter().zip(&totals.items) {
         let items_at = |level: usize| match (level, &choice.form) {
             (0, _) => rows.saturating_mul(selection.units_per_row()),
-            (_, Form::Padded(padded)) if padded.width.is_some() => rows.saturating_mul(padded.width.unwrap_or(0) as u64),
+            (_, Form::Padded(padded)) if padded.width.is_some() => {
+                rows.saturating_mul(padded.width.unwrap_or(0) as u64)
+            }
             _ => (rows as f64 * items[level] as f64 / source.rows.max(1) as f64 * 1.125) as u64,
         };
         buffers.extend(buffer_sizes(choice, items_at));
@@ -290,6 +296,7 @@ fn buffer_sizes(choice: &Choice, items_at: impl Fn(usize) -> u64) -> Vec<u64> {
     let mut sizes = vec![values];
     sizes.extend((0..field.depth).map(|level| items_at(level).saturating_add(1).saturating_mul(8)));
     sizes.extend((0..=field.depth).filter(|&level| field.is_nullable(level)).map(&items_at));
-    sizes.extend(choice.conversion.map(|(to, _)| (values / field.dtype.size() as u64).saturating_mul(to.size() as u64)));
+    sizes
+        .extend(choice.conversion.map(|(to, _)| (values / field.dtype.size() as u64).saturating_mul(to.size() as u64)));
     sizes
 }

@@ -155,7 +155,12 @@ impl<'a, T> Planner<'a, T> {
     ///
     /// This cannot wait for ever. Earlier jobs give their slots back as the consumer goes on. Once they are done, the
     /// pieces that end in this job give theirs up too, which leaves one piece for each lane, and the plan has a slot more.
-    fn take_slot(&mut self, index: usize, end: u64, set_aside_bytes: &mut usize) -> Result<Option<RefResourceViewMut<u8>>> {
+    fn take_slot(
+        &mut self,
+        index: usize,
+        end: u64,
+        set_aside_bytes: &mut usize,
+    ) -> Result<Option<RefResourceViewMut<u8>>> {
         let (Some(arena), Supply::Pieces(slots)) = (&self.shared.arena, &self.shared.plan.supply) else {
             return Ok(None);
         };

@@ -43,7 +43,8 @@ impl Resident {
         device: Device,
     ) -> Result<(Self, (Arc<Part>, u64))> {
         let choices = &source.selection.columns;
-        let value_bytes = |(choice, items): (&Choice, &Vec<u64>)| items[choice.unit.depth].saturating_mul(choice.item_bytes as u64);
+        let value_bytes =
+            |(choice, items): (&Choice, &Vec<u64>)| items[choice.unit.depth].saturating_mul(choice.item_bytes as u64);
         let value_bytes: Vec<u64> = choices.iter().zip(&totals.items).map(value_bytes).collect();
         let all_value_bytes = value_bytes.iter().copied().fold(0, u64::saturating_add);
         let (host_bytes, budget) = (totals.held_bytes(source) - all_value_bytes, options.memory_budget);
@@ -129,7 +130,8 @@ impl Upload {
         let fill_bytes = fill_items(choice) * choice.item_bytes;
         let mut values = stream.device().for_overwrite(value_bytes.saturating_add(fill_bytes))?;
         if let Some(padded) = choice.padded() {
-            stream.copy_to_device(&padded.fill.repeat(fill_bytes / padded.fill.len()), values.part_mut(value_bytes..))?;
+            stream
+                .copy_to_device(&padded.fill.repeat(fill_bytes / padded.fill.len()), values.part_mut(value_bytes..))?;
         }
         let offsets = items[..choice.unit.depth].iter().map(|&items| {
             let mut offsets = Vec::with_capacity(items as usize + 1);

@@ -156,7 +156,9 @@ impl Choice {
         let fill = match &padding.fill {
             Some(value) => {
                 let fill = Cpu::new().convert_array(value, self.unit.dtype, Scaling::NONE);
-                fill.map_err(|error| Error::new(error.kind(), format!("cannot pad with that: {error}")))?.bytes().to_vec()
+                fill.map_err(|error| Error::new(error.kind(), format!("cannot pad with that: {error}")))?
+                    .bytes()
+                    .to_vec()
             }
             None => vec![0; self.unit.dtype.size()],
         };

@@ -116,9 +116,12 @@ struct RowSize {
 }
 
 fn cut_ragged(source: &Source, cap: u64, progress: &Progress) -> Result<Cut> {
-    let chosen = |column: &StoredColumn| source.selection.columns.iter().any(|choice| choice.unit.name == column.field.name);
-    let columns: Vec<_> =
-        StoredColumn::all(source.dataset.files().schema()).into_iter().map(|column| (chosen(&column), column)).collect();
+    let chosen =
+        |column: &StoredColumn| source.selection.columns.iter().any(|choice| choice.unit.name == column.field.name);
+    let columns: Vec<_> = StoredColumn::all(source.dataset.files().schema())
+        .into_iter()
+        .map(|column| (chosen(&column), column))
+        .collect();
     progress.add_total(source.rows.saturating_mul(8));
     let mut cutter = ChunkCutter::new(cap);
     // Each level of a run of rows has one offset more than it has items, and the run may span two pages.
@@ -166,8 +169,9 @@ fn measure_rows(source: &Source, columns: &[(bool, StoredColumn)], rows: Range<u
         for level in 0..column.1.field.depth {
             let (segment, items) = (segments.offsets(level), bounds[0]..bounds[sizes.len()]);
             let offsets = source.read_offsets(&found.file, segment, items.clone()).and_then(|offsets| {
-                let checked = check_offsets(&offsets, stored_items(&segments, &column.1.field, level + 1).unwrap_or(usize::MAX));
-                checked.map(|_| offsets).map_err(|error| err!(Malformed, "{error}").at_byte(segment.offset))
+                let checked =
+                    check_offsets(&offsets, stored_items(&segments, &column.1.field, level + 1).unwrap_or(usize::MAX));
+                checked.map(|_| offsets).map_err(|error| err!(Malformed, "{error}").at_byte(segment.span().start))
             });
             let offsets = offsets.map_err(|error| found.file.locate(error, &found.page, &column.1))?;
             bounds.iter_mut().for_each(|bound| *bound = offsets[*bound - items.start] as usize);

@@ -159,7 +159,7 @@ impl Source {
         let request = |buffer, segment: &Segment, items: Range<usize>, item_bytes: usize| {
             let range = items.start.saturating_mul(item_bytes)..items.end.saturating_mul(item_bytes);
             if range.end > segment.len() {
-                return Err(super::part::bad_offsets(items).at_byte(segment.offset));
+                return Err(super::part::bad_offsets(items).at_byte(segment.span().start));
             }
             Ok(Request { part, buffer, choice, segment: *segment, range })
         };
@@ -186,7 +186,7 @@ impl Source {
 
     /// Mapped pages would count against the budget in spans that the kernel chooses, so cached bytes are copied too.
     fn access(&self, file: &DataFile, request: &Request<'_>) -> Access {
-        let start = request.segment.offset + request.range.start as u64;
+        let start = request.segment.span().start + request.range.start as u64;
         match file.bulk_access(start..start + request.range.len() as u64) {
             Access::Direct => Access::Direct,
             Access::Mapped | Access::Buffered => Access::Buffered,
@@ -194,7 +194,13 @@ impl Source {
     }
 
     /// Reads straight into the slot if the whole blocks fit there and leave room for `bytes_left` more.
-    fn read_values(&self, file: &DataFile, request: &Request<'_>, slot: &mut Slot<'_>, bytes_left: usize) -> Result<Place> {
+    fn read_values(
+        &self,
+        file: &DataFile,
+        request: &Request<'_>,
+        slot: &mut Slot<'_>,
+        bytes_left: usize,
+    ) -> Result<Place> {
         let Request { segment, range, .. } = request;
         let access = self.access(file, request);
         let start = slot.used + (slot.bytes.as_ptr().addr() + slot.used).wrapping_neg() % DIRECT_ALIGNMENT;
@@ -220,9 +226,11 @@ impl Source {
         let copy_to = |target: &mut [u8]| -> Result<()> {
             let mut next = range.start;
             while next < range.end {
-                let step = next..range.end.min(next - next % file.block_bytes() + SCRATCH_STEP_BYTES.max(file.block_bytes()));
+                let step =
+                    next..range.end.min(next - next % file.block_bytes() + SCRATCH_STEP_BYTES.max(file.block_bytes()));
                 let widened = file.buffer_bytes(segment, step.clone(), access);
-                let mut scratch = RefResourceViewMut::new(self.scratch.take(widened.next_multiple_of(USUAL_BLOCK_BYTES))?)?;
+                let mut scratch =
+                    RefResourceViewMut::new(self.scratch.take(widened.next_multiple_of(USUAL_BLOCK_BYTES))?)?;
                 let found = file.read_into(segment, step.clone(), access, &mut scratch)?;
                 self.count_read(widened);
                 target[next - range.start..][..step.len()].copy_from_slice(&scratch[found]);
@@ -242,7 +250,12 @@ impl Source {
     }
 
     /// Some of a segment's offsets, for measuring rows.
-    pub(super) fn read_offsets(&self, file: &DataFile, segment: &Segment, items: Range<usize>) -> Result<RefResourceView<u64>> {
+    pub(super) fn read_offsets(
+        &self,
+        file: &DataFile,
+        segment: &Segment,
+        items: Range<usize>,
+    ) -> Result<RefResourceView<u64>> {
         let range = items.start.saturating_mul(8)..items.end.saturating_add(1).saturating_mul(8);
         let access = if file.random_access() == Access::Direct { Access::Direct } else { Access::Buffered };
         let bytes = file.read(segment, range.clone(), access, &self.scratch)?;

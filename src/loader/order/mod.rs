@@ -23,8 +23,13 @@ const FULL_ORDER_LABEL: u64 = 0;
 pub(super) enum Scheme {
     InOrder(Chunks),
     /// With `row_by_row`, each row is a piece of its own, for data that is neither mapped nor held whole.
-    Full { row_by_row: bool },
-    Window { chunks: Chunks, lanes: u32 },
+    Full {
+        row_by_row: bool,
+    },
+    Window {
+        chunks: Chunks,
+        lanes: u32,
+    },
 }
 
 impl Scheme {

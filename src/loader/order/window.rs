@@ -23,7 +23,11 @@ pub(in crate::loader) struct Window {
 #[derive(Debug)]
 enum Sequence {
     /// All chunks are equal but one, which comes at `short_turn` and lacks `shortfall` rows.
-    Even { rows_per_chunk: u64, short_turn: u64, shortfall: u64 },
+    Even {
+        rows_per_chunk: u64,
+        short_turn: u64,
+        shortfall: u64,
+    },
     Listed(Vec<u64>),
 }
 
