@@ -2,9 +2,12 @@
 //!
 //! Each file in `src/bin` is one benchmark. Its arguments, if any, pick the cases whose names contain them.
 
+use std::ffi::OsStr;
 use std::fs::File;
+use std::io::{BufRead, BufReader, Write};
 use std::os::fd::AsRawFd;
 use std::path::Path;
+use std::process::{Child, ChildStdout, Command, Stdio};
 use std::time::Instant;
 
 /// The result of a benchmark's `main`.
@@ -98,4 +101,35 @@ pub fn peak_rss_mib() -> Outcome<f64> {
 /// Starts the peak afresh from the present resident set.
 pub fn reset_peak_rss() -> Outcome {
     Ok(std::fs::write("/proc/self/clear_refs", "5")?)
+}
+
+/// A Python script that times one run for each line of its input and prints the seconds, so that it can take turns
+/// with Rust contenders. It runs in `$PYTHON`, or `python3`.
+#[derive(Debug)]
+pub struct PythonPeer(Child, BufReader<ChildStdout>);
+
+impl PythonPeer {
+    /// Starts the script with these arguments.
+    pub fn start(script: &str, arguments: &[&OsStr]) -> Outcome<Self> {
+        let mut python = Command::new(std::env::var_os("PYTHON").unwrap_or_else(|| "python3".into()));
+        let mut child =
+            python.args(["-c", script]).args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+        let output = BufReader::new(child.stdout.take().ok_or("no output")?);
+        Ok(Self(child, output))
+    }
+
+    /// The seconds of one run.
+    pub fn run(&mut self) -> Outcome<f64> {
+        writeln!(self.0.stdin.as_ref().ok_or("no input")?)?;
+        let mut line = String::new();
+        self.1.read_line(&mut line)?;
+        Ok(line.trim().parse().map_err(|_| format!("the Python peer printed {line:?}"))?)
+    }
+}
+
+impl Drop for PythonPeer {
+    fn drop(&mut self) {
+        // Waiting closes its input, which ends it.
+        let _ = self.0.wait();
+    }
 }

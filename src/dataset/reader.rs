@@ -20,7 +20,7 @@ use crate::{Array, Batch, Progress, Result};
 /// rename. If another program may overwrite or truncate one in place, open it with
 /// [`IoMode::Read`](super::IoMode::Read).
 #[derive(Clone)]
-pub struct Dataset(Arc<Opened>);
+pub struct Dataset(Arc<Opened>, Option<Progress>);
 
 struct Opened {
     path: PathBuf,
@@ -51,7 +51,7 @@ impl Dataset {
 
     pub(crate) fn over(path: &Path, files: Files) -> Self {
         let (schema, columns) = (files.schema().clone(), StoredColumn::all(files.schema()));
-        Self(Arc::new(Opened { path: path.to_owned(), files: Arc::new(files), schema, columns }))
+        Self(Arc::new(Opened { path: path.to_owned(), files: Arc::new(files), schema, columns }), None)
     }
 
     /// The path that it was opened by.
@@ -89,7 +89,15 @@ impl Dataset {
         let chosen = columns.into_iter().map(|name| Ok(self.0.columns[self.schema().position(name.as_ref())?].clone()));
         let columns: Vec<StoredColumn> = chosen.collect::<Result<_>>().in_file(self.path())?;
         let schema = Schema::new(columns.iter().map(|column| column.field.clone()))?;
-        Ok(Self(Arc::new(Opened { path: self.0.path.clone(), files: Arc::clone(&self.0.files), schema, columns })))
+        let opened = Opened { path: self.0.path.clone(), files: Arc::clone(&self.0.files), schema, columns };
+        Ok(Self(Arc::new(opened), self.1.clone()))
+    }
+
+    /// The same dataset, whose [`read`](Self::read), [`take`](Self::take) and [`array`](Self::array) count their bytes
+    /// in `progress` and stop when it is cancelled.
+    #[must_use]
+    pub fn with_progress(&self, progress: &Progress) -> Self {
+        Self(Arc::clone(&self.0), Some(progress.clone()))
     }
 
     /// A range of rows. Within one page of a mapped file the values are not copied; across pages they are.
@@ -98,13 +106,10 @@ impl Dataset {
         if !rows.is_empty() {
             let PageRows { file, page, rows: in_page } = self.first_page_of(rows.clone())?;
             if in_page.len() as u64 == rows.end - rows.start {
-                return file.read_rows(
-                    &page,
-                    self.columns(),
-                    in_page,
-                    file.random_access(),
-                    &self.files().context().pool,
-                );
+                let batch =
+                    file.read_rows(&page, self.columns(), in_page, file.random_access(), &self.files().context().pool)?;
+                self.advance(batch.columns().map(|(_, column)| column.values().bytes().len()).sum())?;
+                return Ok(batch);
             }
         }
         self.copy_rows((rows.end - rows.start) as usize, [rows].into_iter())
@@ -132,12 +137,11 @@ impl Dataset {
 
     /// A named array, as one view. From a mapped file it is not copied.
     pub fn array(&self, name: &str) -> Result<Array> {
-        self.array_counting(name, None)
-    }
-
-    /// As [`array`](Self::array), for one so large that verifying it should be watched or cancelled.
-    pub fn array_with_progress(&self, name: &str, progress: &Progress) -> Result<Array> {
-        self.array_counting(name, Some(progress))
+        let (file, StoredArray { info, segment }) = self.stored_array(name)?;
+        let (pool, progress) = (&self.files().context().pool, self.1.as_ref());
+        progress.inspect(|progress| progress.add_total(segment.len() as u64));
+        let bytes = file.read_counting(&segment, 0..segment.len(), file.random_access(), pool, progress);
+        info.over(bytes.map_err(|error| error.in_array(name))?)
     }
 
     /// Checks every stored byte and the structure around it. The error names the file, the damaged column and page or
@@ -178,12 +182,8 @@ impl Dataset {
         Ok(PageRows { file, page, rows })
     }
 
-    fn array_counting(&self, name: &str, progress: Option<&Progress>) -> Result<Array> {
-        let (file, StoredArray { info, segment }) = self.stored_array(name)?;
-        progress.inspect(|progress| progress.add_total(segment.len() as u64));
-        let pool = &self.files().context().pool;
-        let bytes = file.read_counting(&segment, 0..segment.len(), file.random_access(), pool, progress);
-        info.over(bytes.map_err(|error| error.in_array(name))?)
+    fn advance(&self, bytes: usize) -> Result<()> {
+        self.1.as_ref().map_or(Ok(()), |progress| progress.advance(bytes as u64))
     }
 
     fn copy_rows(&self, count: usize, runs: impl Iterator<Item = Range<u64>>) -> Result<Batch> {
@@ -201,7 +201,9 @@ impl Dataset {
             while !run.is_empty() {
                 let PageRows { file, page, rows } = self.first_page_of(run.clone())?;
                 for (column, builder) in self.columns().iter().zip(&mut builders) {
+                    let before = builder.value_bytes().len();
                     file.append_rows(&page, column, rows.clone(), &mut segments, builder)?;
+                    self.advance(builder.value_bytes().len() - before)?;
                 }
                 run.start += rows.len() as u64;
             }

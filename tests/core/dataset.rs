@@ -294,3 +294,21 @@ fn an_index_larger_than_its_memory_and_its_cache_reads_back() {
     assert_eq!(dataset.take(&indices).unwrap().values::<u64>("n").unwrap()[..], indices);
     assert_eq!(fs::read_dir(directory.path()).unwrap().count(), 1);
 }
+
+#[test]
+fn reads_can_be_counted_and_cancelled() {
+    let directory = scratch();
+    let path = directory.path().join("data.resv");
+    let mut writer = Writer::create_with(&path, &WriteOptions::new().page_bytes(80)).unwrap();
+    writer.write(&numbers(0..100)).unwrap();
+    writer.write_array("w", &Array::from(vec![1u8; 5])).unwrap();
+    writer.finish().unwrap();
+    let progress = Progress::new();
+    let dataset = Dataset::open(&path).unwrap().with_progress(&progress);
+    let read_all =
+        || [dataset.read(..).err(), dataset.read(..2).err(), dataset.take(&[7]).err(), dataset.array("w").err()];
+    assert!(read_all().iter().all(Option::is_none));
+    assert_eq!(progress.done(), 800 + 16 + 8 + 5);
+    progress.cancel();
+    assert_eq!(read_all().map(|error| error.unwrap().kind()), [ErrorKind::Cancelled; 4]);
+}
