@@ -1,4 +1,7 @@
-//! The checksummed dataset file: rows in named columns, named arrays and metadata.
+//! Checksummed datasets: rows in named columns, named arrays and metadata.
+//!
+//! A dataset is one file, or a directory that [`Writer::append`] and [`commit`] add files to. [`open_or_build`] keeps
+//! one as a cache of other files.
 //!
 //! ```
 //! use resview::{Array, Batch, Column, Dataset, Writer};
@@ -16,19 +19,25 @@
 //! # Ok::<(), resview::Error>(())
 //! ```
 
+mod cache;
 #[cfg(feature = "cuda")]
 mod device;
+mod directory;
 pub(crate) mod file;
 mod files;
 mod reader;
 mod scan;
 mod schema;
+mod vacuum;
 mod writer;
 
+pub use cache::{Cache, Stale, open_or_build};
+pub use directory::{CommitOptions, Part, commit};
 pub use file::public::*;
 pub use reader::Dataset;
 pub use scan::{Scan, ScanOptions};
 pub use schema::{Field, Metadata, Schema};
+pub use vacuum::{VacuumOptions, Vacuumed, vacuum};
 pub use writer::Writer;
 
 pub(crate) use files::Files;

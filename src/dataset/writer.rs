@@ -2,8 +2,10 @@
 
 use std::path::Path;
 
+use super::directory::{NewPart, arranged_like};
 use super::file::FileWriter;
-use super::{ArraySink, ContentId, Schema, WriteOptions};
+use super::{ArraySink, ContentId, Part, Schema, WriteOptions};
+use crate::error::{InFile, err};
 use crate::storage::StagedFile;
 use crate::{Array, Batch, DType, LogicalType, Result};
 
@@ -16,6 +18,10 @@ use crate::{Array, Batch, DType, LogicalType, Result};
 #[derive(Debug)]
 pub struct Writer {
     file: FileWriter,
+    /// Set if the file joins a directory.
+    part: Option<NewPart>,
+    /// The columns of the dataset that is appended to.
+    existing: Option<Schema>,
 }
 
 impl Writer {
@@ -26,7 +32,46 @@ impl Writer {
 
     /// Starts a single-file dataset.
     pub fn create_with(path: impl AsRef<Path>, options: &WriteOptions) -> Result<Self> {
-        Ok(Self { file: FileWriter::new(StagedFile::create(path.as_ref())?, options)? })
+        Ok(Self { file: FileWriter::new(StagedFile::create(path.as_ref())?, options)?, part: None, existing: None })
+    }
+
+    /// Starts adding to a directory dataset with the default options. A missing directory is made at once, and stays.
+    ///
+    /// The rows must have the dataset's columns. Metadata entries and named arrays replace earlier ones of the same
+    /// name. Appends that run at once all land, in the order that they finish.
+    ///
+    /// ```
+    /// use resview::{Batch, Column, Dataset, Writer};
+    ///
+    /// # let directory = tempfile::tempdir()?;
+    /// # let path = directory.path().join("clicks");
+    /// for day in 1..=3u32 {
+    ///     let mut writer = Writer::append(&path)?;
+    ///     writer.write(&Batch::new([("day", Column::from(vec![day; 10]))])?)?;
+    ///     writer.finish()?;
+    /// }
+    /// assert_eq!(Dataset::open(&path)?.rows(), 30);
+    /// # Ok::<(), resview::Error>(())
+    /// ```
+    pub fn append(directory: impl AsRef<Path>) -> Result<Self> {
+        Self::append_with(directory, &WriteOptions::new())
+    }
+
+    /// Starts adding to a directory dataset; see [`append`](Self::append).
+    pub fn append_with(directory: impl AsRef<Path>, options: &WriteOptions) -> Result<Self> {
+        let mut writer = Self::create_part(directory, options)?;
+        writer.existing = writer.part.as_ref().map_or(Ok(None), NewPart::dataset_schema)?;
+        Ok(writer)
+    }
+
+    /// Starts one of the files that a later [`commit`](super::commit) publishes together. End it with
+    /// [`finish_part`](Self::finish_part).
+    ///
+    /// It does not look at what the directory holds, so the parts must agree on the order of their columns.
+    pub fn create_part(directory: impl AsRef<Path>, options: &WriteOptions) -> Result<Self> {
+        options.check()?;
+        let (part, file) = NewPart::start(directory.as_ref(), &options.progress)?;
+        Ok(Self { file: FileWriter::new(file, options)?, part: Some(part), existing: None })
     }
 
     /// The rows written so far.
@@ -34,14 +79,17 @@ impl Writer {
         self.file.rows()
     }
 
-    /// The schema, once it has been set or taken from the first batch.
+    /// The schema, once it has been set or taken from the first batch; before that, the one that is appended to.
     pub fn schema(&self) -> Option<&Schema> {
-        self.file.schema()
+        self.file.schema().or(self.existing.as_ref())
     }
 
     /// Declares the columns before the first row: for their metadata, or for a dataset that may stay empty.
     pub fn set_schema(&mut self, schema: Schema) -> Result<()> {
-        self.file.set_schema(schema)
+        match &self.existing {
+            Some(existing) => self.file.set_schema(arranged_like(existing, &schema).in_file(self.file.path())?),
+            None => self.file.set_schema(schema),
+        }
     }
 
     /// Changes what a column's values mean, for a fact that is known only at the end, such as a sparse width.
@@ -56,6 +104,9 @@ impl Writer {
 
     /// Appends rows. They must have the schema's columns, in any order; a level that has a mask becomes nullable.
     pub fn write(&mut self, batch: &Batch) -> Result<()> {
+        if self.existing.is_some() && self.file.schema().is_none() {
+            self.set_schema(Schema::of(batch)?)?;
+        }
         self.file.write(batch)
     }
 
@@ -78,8 +129,25 @@ impl Writer {
     /// Makes the dataset durable and visible, and returns its id.
     pub fn finish(self) -> Result<ContentId> {
         let (file, summary) = self.file.finish()?;
-        file.publish()?;
-        Ok(summary.id)
+        match self.part {
+            Some(part) => part.append(file, &summary),
+            None => file.publish().map(|_| summary.id),
+        }
+    }
+
+    /// Makes a directory's new file durable, but no part of the dataset until its receipt is given to
+    /// [`commit`](super::commit).
+    pub fn finish_part(self) -> Result<Part> {
+        let Some(part) = self.part else {
+            return Err(err!(InvalidArgument, "a single-file dataset has no parts").in_file(self.file.path()));
+        };
+        let (file, summary) = self.file.finish()?;
+        part.store(file, &summary)
+    }
+
+    /// Records what a cache was built from.
+    pub(super) fn set_origin(&mut self, origin: Vec<u8>) {
+        self.set_metadata("resview.origin", origin.into_iter().map(char::from).collect::<String>());
     }
 
     /// Stores a named array of the type of `array`, whose bytes `fill` supplies.

@@ -1,7 +1,13 @@
-//! Reading files without mapping them, and publishing files atomically.
+//! Reading files without mapping them, publishing files atomically, and taking turns between processes.
 
+mod directories;
+mod leftovers;
+mod lock;
 mod read_at;
 mod staged;
 
+pub(crate) use directories::{create_directories, list, sync_parent};
+pub(crate) use leftovers::{ABANDONED_AFTER, Leftover, age_of};
+pub(crate) use lock::Turn;
 pub(crate) use read_at::{DirectFile, ReadAt, open_regular};
-pub(crate) use staged::StagedFile;
+pub(crate) use staged::{StagedFile, hidden_prefix};

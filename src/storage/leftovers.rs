@@ -1,0 +1,83 @@
+//! Telling the temporary files of dead writers from those of live ones.
+//!
+//! A writer locks its temporary file and puts a tag of its machine in the name. Some cluster file systems lock within
+//! a machine only, or not at all, so a free lock proves death only on the same machine and where locks are seen to work.
+
+use std::fs::{File, Metadata};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use super::lock::is_held;
+use super::{hidden_prefix, list};
+
+const SUFFIX: &str = ".resv-tmp";
+
+/// An unlocked temporary file that has not been written for this long is taken for dead, wherever it came from.
+pub(crate) const ABANDONED_AFTER: Duration = Duration::from_secs(60 * 60);
+
+/// The tag where the system does not name its running kernel.
+const UNKNOWN_MACHINE: u32 = 0;
+
+/// Stands for the running kernel, which is the least that a working lock spans.
+fn machine() -> u32 {
+    const UNASKED: u64 = u64::MAX;
+    static TAG: AtomicU64 = AtomicU64::new(UNASKED);
+    if TAG.load(Relaxed) == UNASKED {
+        let boot = std::fs::read("/proc/sys/kernel/random/boot_id");
+        TAG.store(boot.map_or(UNKNOWN_MACHINE, |boot| crc32fast::hash(&boot)).into(), Relaxed);
+    }
+    TAG.load(Relaxed) as u32
+}
+
+/// How this machine's temporary files end.
+pub(super) fn temporary_suffix() -> String {
+    format!(".{:08x}{SUFFIX}", machine())
+}
+
+/// The time since the last write; zero for one in the future.
+pub(crate) fn age_of(metadata: &Metadata) -> Duration {
+    metadata.modified().ok().and_then(|time| time.elapsed().ok()).unwrap_or_default()
+}
+
+/// A temporary file, named `.TARGET.RANDOM.MACHINE.resv-tmp`, whose writer may be dead.
+#[derive(Debug)]
+pub(crate) struct Leftover {
+    pub(crate) path: PathBuf,
+    is_local: bool,
+}
+
+impl Leftover {
+    /// The temporary files in a directory, whatever their targets.
+    pub(crate) fn all_in(directory: &Path) -> io::Result<Vec<Self>> {
+        Self::find(directory, |_| true)
+    }
+
+    /// The temporary files of one absolute target.
+    pub(crate) fn of(target: &Path) -> io::Result<Vec<Self>> {
+        let wanted = hidden_prefix(target);
+        Self::find(target.parent().unwrap_or(target), |prefix| wanted.strip_suffix('.') == Some(prefix))
+    }
+
+    fn find(directory: &Path, is_wanted: impl Fn(&str) -> bool) -> io::Result<Vec<Self>> {
+        list(directory, |name| {
+            let (rest, tag) = name.strip_suffix(SUFFIX)?.rsplit_once('.')?;
+            let (prefix, _random) = rest.rsplit_once('.')?;
+            let tag = u32::from_str_radix(tag, 16).ok()?;
+            let is_local = tag != UNKNOWN_MACHINE && tag == machine();
+            (prefix.starts_with('.') && is_wanted(prefix)).then(|| Self { path: directory.join(name), is_local })
+        })
+    }
+
+    /// The locked file, if its writer is known to be dead, or holds no lock and has been silent for `patience`. Keep
+    /// it until the file is removed: a writer that has only just made it then starts another.
+    pub(crate) fn claim(&self, patience: Duration) -> Option<File> {
+        let metadata = std::fs::symlink_metadata(&self.path).ok().filter(Metadata::is_file)?;
+        // NFS locks only what is open for writing; a teammate's file may be open to reading only.
+        let open = || File::options().write(true).open(&self.path).or_else(|_| File::open(&self.path)).ok();
+        let file = open().filter(|file| !is_held(file))?;
+        let locks_work = || open().is_some_and(|second| is_held(&second));
+        (age_of(&metadata) >= patience || (self.is_local && locks_work())).then_some(file)
+    }
+}
