@@ -56,9 +56,9 @@ impl ScanOptions {
         Self { threads: threads.clamp(1, 256), ..self }
     }
 
-    /// The quarter of the budget that unused buffers may take.
+    /// Half the budget is in flight and half may lie unused, so that a steady scan neither frees nor allocates.
     pub(crate) fn idle_bytes(&self) -> usize {
-        self.memory_budget / 4
+        self.memory_budget / 2
     }
 }
 
@@ -108,8 +108,11 @@ impl Dataset {
     pub(crate) fn scan_into<S: Space>(&self, options: &ScanOptions, destination: Destination<S>) -> Result<Scan<S>> {
         let rows = self.resolve(options.rows)?;
         let threads = options.threads.min((rows.end - rows.start) as usize);
-        let limits =
-            PrefetchLimits { threads, bytes: options.memory_budget - options.idle_bytes(), jobs: 4 * options.threads };
+        let limits = PrefetchLimits {
+            threads,
+            bytes: options.memory_budget - options.idle_bytes(),
+            jobs: (2 * options.threads).max(32),
+        };
         let resident = Resident { limit: limits.bytes, spans: VecDeque::new(), bytes: 0, has_overflowed: false };
         let jobs = PageJobs { dataset: self.clone(), rows, budget: options.memory_budget, destination, resident };
         Prefetch::start(limits, jobs).map(Scan)

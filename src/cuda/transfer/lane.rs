@@ -1,4 +1,4 @@
-//! The pipeline on a real device: pinned buffers, streams and events.
+//! The pipeline on a real device: pinned buffers and streams.
 
 use std::sync::{Mutex, PoisonError};
 
@@ -121,23 +121,55 @@ impl<'a> Transfer<'a> {
         Ok(Self { buffers, direction, staging_bytes: chunks.largest() + staging.slack, chunks, start })
     }
 
-    /// Called only when there is a chunk, and so a buffer.
     fn lane(&self) -> Result<DeviceLane<'_>> {
+        Ok(DeviceLane { transfer: self, slots: [None, None], copies: 0 })
+    }
+
+    /// Called only when there is a chunk, and so a buffer.
+    fn slot(&self) -> Result<Slot> {
         let device = self.buffers[0].device();
-        let stream = Stream::new(device)?;
-        if let Some(start) = &self.start {
-            stream.wait_for_event(start)?;
-        }
-        Ok(DeviceLane { transfer: self, stream, slots: [None, None], copies: 0 })
+        let buffer = RefResourceViewMut::new(pinned_pool(device).take(self.staging_bytes)?)?;
+        let mut idle = IDLE_STREAMS.lock().unwrap_or_else(PoisonError::into_inner);
+        let reused = idle.iter().rposition(|stream| stream.device() == device).map(|found| idle.swap_remove(found));
+        drop(idle);
+        let slot =
+            Slot { buffer, stream: reused.map_or_else(|| Stream::new(device), Ok)?, is_busy: self.start.is_some() };
+        self.start.iter().try_for_each(|start| slot.stream.wait_for_event(start))?;
+        Ok(slot)
     }
 }
 
-/// A pinned buffer, and the event after its last copy.
-type Slot = (RefResourceViewMut<u8>, Event);
+/// Drained streams, kept because making them takes turns on a lock in the driver.
+static IDLE_STREAMS: Mutex<Vec<Stream>> = Mutex::new(Vec::new());
+
+/// A pinned buffer with a stream of its own. Waiting for that stream takes one driver call a copy fewer than an event.
+struct Slot {
+    buffer: RefResourceViewMut<u8>,
+    stream: Stream,
+    is_busy: bool,
+}
+
+impl Slot {
+    fn wait(&mut self) -> Result<()> {
+        if self.is_busy {
+            self.stream.synchronize()?;
+            self.is_busy = false;
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Slot {
+    fn drop(&mut self) {
+        // An error means a dead context, which touches no memory any more.
+        if self.wait().is_ok() {
+            IDLE_STREAMS.lock().unwrap_or_else(PoisonError::into_inner).push(self.stream.clone());
+        }
+    }
+}
 
 struct DeviceLane<'a> {
     transfer: &'a Transfer<'a>,
-    stream: Stream,
     /// Filled on first use: a short transfer needs one.
     slots: [Option<Slot>; 2],
     copies: u64,
@@ -146,51 +178,40 @@ struct DeviceLane<'a> {
 impl DeviceLane<'_> {
     /// A slot that no copy is using.
     fn idle_slot(&mut self, slot: usize) -> Result<&mut Slot> {
-        let device = self.stream.device();
-        match &mut self.slots[slot] {
-            Some(used) => used.1.wait().map(|()| used),
-            unused => {
-                let buffer = RefResourceViewMut::new(pinned_pool(device).take(self.transfer.staging_bytes)?)?;
-                Ok(unused.insert((buffer, Event::new(device)?)))
-            }
-        }
+        let slot = match &mut self.slots[slot] {
+            Some(used) => used,
+            unused => unused.insert(self.transfer.slot()?),
+        };
+        slot.wait().map(|()| slot)
     }
 }
 
 impl Lane for DeviceLane<'_> {
     fn buffer(&mut self, slot: usize) -> Result<&mut [u8]> {
-        self.idle_slot(slot).map(|(buffer, _)| &mut buffer[..])
+        self.idle_slot(slot).map(|slot| &mut slot.buffer[..])
     }
 
     fn queue(&mut self, slot: usize, start: usize, chunk: &Chunk) -> Result<()> {
-        let (transfer, stream) = (self.transfer, self.stream.clone());
+        let transfer = self.transfer;
         let far = transfer.buffers[chunk.target].slice(chunk.range.clone());
-        let (buffer, copied) = self.idle_slot(slot)?;
+        self.copies += 1;
+        let Slot { buffer, stream, is_busy } = self.idle_slot(slot)?;
         let near = buffer[start..start + far.len()].as_mut_ptr().cast();
         let _current = stream.device().enter()?;
+        *is_busy = true;
         // SAFETY: both ranges were just sliced to one length. The device buffer is borrowed by the transfer, exclusively
-        // if it is written, and each chunk goes to one lane. The pinned buffer is next touched after `copied` has
-        // passed. The lane's drop drains the stream before either is let go.
+        // if it is written, and each chunk goes to one lane. The slot waits for its stream before its buffer is next
+        // touched, and when it drops, which is before the transfer ends.
         let status = unsafe {
             match transfer.direction {
                 Direction::ToDevice => sys::cuMemcpyHtoDAsync_v2(far.address(), near, far.len(), stream.handle()),
                 Direction::ToHost => sys::cuMemcpyDtoHAsync_v2(near, far.address(), far.len(), stream.handle()),
             }
         };
-        check(status, "copying over the bus")?;
-        copied.record(&stream)?;
-        self.copies += 1;
-        Ok(())
+        check(status, "copying over the bus")
     }
 
-    fn finish(self) -> Result<u64> {
-        self.stream.synchronize().map(|()| self.copies)
-    }
-}
-
-impl Drop for DeviceLane<'_> {
-    fn drop(&mut self) {
-        // An error means a dead context, which touches no memory any more.
-        let _ = self.stream.synchronize();
+    fn finish(mut self) -> Result<u64> {
+        self.slots.iter_mut().flatten().try_for_each(Slot::wait).map(|()| self.copies)
     }
 }

@@ -16,7 +16,7 @@ use crate::{MallocResource, MmapResource, Progress, RefResourceView, RefResource
 pub(super) const THREAD_BYTES: usize = 8 << 20;
 
 /// Copied and then verified while it is still in the core's own cache.
-const CACHED_PIECE_BYTES: usize = 256 << 10;
+pub(super) const CACHED_PIECE_BYTES: usize = 256 << 10;
 
 /// From this size, one call that maps the pages beats their faults.
 const POPULATE_BYTES: usize = 128 << 10;

@@ -1,22 +1,20 @@
 //! Writing segments: aligned records with block checksums.
 
-use std::io::{BufWriter, Write};
+use std::io::Write;
 
 use super::index_writer::{BlockHasher, Table};
 use super::layout::{BLOCK_BYTES, Header, Segment, payload_alignment};
 use super::options::WriteOptions;
+use super::output::Output;
 use crate::error::ensure;
 use crate::storage::StagedFile;
 use crate::stream::{RECORD_ALIGNMENT, record_word};
 use crate::{DType, Progress, Result};
 
-/// Checksummed and then written while it is still in cache.
-const PIECE_BYTES: usize = 1 << 20;
-
 /// The header and the segments of a file being written.
 #[derive(Debug)]
 pub(super) struct Body {
-    pub(super) file: BufWriter<StagedFile>,
+    pub(super) file: Output,
     pub(super) header: Header,
     pub(super) len: u64,
     pub(super) block_checksums: Table,
@@ -26,7 +24,7 @@ pub(super) struct Body {
 impl Body {
     pub(super) fn start(file: StagedFile, options: &WriteOptions) -> Result<Self> {
         let (header, block_checksums) = (Header::new(options.alignment), Table::new(file.directory()));
-        let mut file = BufWriter::with_capacity(256 << 10, file);
+        let mut file = Output::new(file);
         file.write_all(bytemuck::bytes_of(&header))?;
         Ok(Self { file, header, len: Header::BYTES as u64, block_checksums, progress: options.progress.clone() })
     }
@@ -95,13 +93,19 @@ impl ArraySink<'_> {
         );
         self.remaining -= offered;
         let Body { file, block_checksums, progress, .. } = &mut *self.body;
-        let outcome = bytes.chunks(PIECE_BYTES).try_for_each(|piece| {
-            self.blocks.update(piece, |checksum| block_checksums.push(checksum))?;
-            file.write_all(piece)?;
-            progress.advance(piece.len() as u64)
-        });
+        let mut rest = bytes;
+        let mut write_pieces = || -> Result<()> {
+            // Each piece is checksummed and then written while it is still in cache.
+            while let Some(piece) = rest.split_off(..rest.len().min(file.room())).filter(|piece| !piece.is_empty()) {
+                self.blocks.update(piece, |checksum| block_checksums.push(checksum))?;
+                file.write_all(piece)?;
+                progress.advance(piece.len() as u64)?;
+            }
+            Ok(())
+        };
+        let outcome = write_pieces();
         // Remembered in case the caller swallows the error.
         self.failed |= outcome.is_err();
-        outcome.map_err(|error| error.in_file(file.get_ref().target()))
+        outcome.map_err(|error| error.in_file(file.file().target()))
     }
 }

@@ -86,6 +86,8 @@ struct Sections {
     arrays: u64,
     descriptions: u64,
     checksums: u64,
+    /// The content id covers the index up to here.
+    origin: u64,
 }
 
 /// Every value comes from a private copy of a verified block, so a file that changes cannot change it after its check.
@@ -144,6 +146,7 @@ impl Index {
             arrays: section(directory.arrays, size_of::<ArrayEntry>()),
             descriptions: section(directory.description_bytes, 1),
             checksums: section(directory.blocks, size_of::<u32>()),
+            origin: section(0, 0),
         };
         let index_bytes = self.trailer.index_bytes;
         ensure!(end <= index_bytes, Malformed, "the index's sections need {end} bytes, and it has {index_bytes}");
@@ -170,6 +173,19 @@ impl Index {
     pub(super) fn metadata(&self) -> Result<Metadata> {
         let bytes = self.description(self.sections.metadata, self.directory.metadata_bytes);
         bytes.and_then(|bytes| Decoder(&bytes).metadata()).map_err(|error| self.locate(error, self.sections.metadata))
+    }
+
+    /// The bytes of the index that the content id covers.
+    pub(super) fn identified_bytes(&self) -> u64 {
+        self.sections.origin
+    }
+
+    pub(super) fn origin(&self) -> Result<Vec<u8>> {
+        let start = self.sections.origin;
+        if start == self.trailer.index_bytes {
+            return Ok(Vec::new());
+        }
+        self.entry(start, 0).and_then(|len| self.description(start + 8, len)).map_err(|error| self.locate(error, start))
     }
 
     /// Page `number`, which must be below the page count.

@@ -94,11 +94,18 @@ pub(super) struct IndexWriter {
     segments: Table,
     /// By name: the segment and the encoded type.
     arrays: BTreeMap<String, (Segment, Vec<u8>)>,
+    pub(super) origin: Vec<u8>,
 }
 
 impl IndexWriter {
     pub(super) fn new(directory: &Path) -> Self {
-        Self { rows: 0, page_ends: Table::new(directory), segments: Table::new(directory), arrays: BTreeMap::new() }
+        Self {
+            rows: 0,
+            page_ends: Table::new(directory),
+            segments: Table::new(directory),
+            arrays: BTreeMap::new(),
+            origin: Vec::new(),
+        }
     }
 
     pub(super) fn rows(&self) -> u64 {
@@ -137,7 +144,8 @@ impl IndexWriter {
         let (mut encoded_schema, mut encoded_metadata) = (Encoder::default(), Encoder::default());
         encoded_schema.schema(schema);
         encoded_metadata.metadata(metadata);
-        for (what, len) in [("schema", encoded_schema.0.len()), ("metadata", encoded_metadata.0.len())] {
+        let lens = [encoded_schema.0.len(), encoded_metadata.0.len(), self.origin.len()];
+        for (what, len) in ["schema", "metadata", "origin note"].into_iter().zip(lens) {
             ensure!(len <= MAX_DESCRIPTION_BYTES, Limit, "{len} bytes of {what}; the limit is {MAX_DESCRIPTION_BYTES}");
         }
         let directory = Directory {
@@ -165,7 +173,12 @@ impl IndexWriter {
             out.write(kind)?;
         }
         block_checksums.copy_to(&mut out)?;
-        out.finish(offset)
+        let id = ContentId::of(&out.id);
+        if !self.origin.is_empty() {
+            out.write(bytes_of(&(self.origin.len() as u64)))?;
+            out.write(&self.origin)?;
+        }
+        out.finish(offset, id).map(|()| id)
     }
 }
 
@@ -195,11 +208,9 @@ impl<'a> IndexOutput<'a> {
         Ok(self.file.write_all(bytes)?)
     }
 
-    fn finish(mut self, offset: u64) -> Result<ContentId> {
+    fn finish(mut self, offset: u64, id: ContentId) -> Result<()> {
         self.checksums.extend(self.blocks.end_block());
-        let id = ContentId::of(&self.id);
         self.file.write_all(cast_slice(&self.checksums))?;
-        self.file.write_all(bytes_of(&Trailer::new(offset, self.len, id)))?;
-        Ok(id)
+        Ok(self.file.write_all(bytes_of(&Trailer::new(offset, self.len, id)))?)
     }
 }

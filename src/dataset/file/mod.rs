@@ -8,6 +8,7 @@ mod index_writer;
 mod layout;
 mod open;
 mod options;
+mod output;
 mod page_cutter;
 mod rows;
 mod verify;

@@ -110,6 +110,11 @@ impl DataFile {
         self.index.metadata().in_file(&self.path)
     }
 
+    /// The writer's note of where the contents came from; empty if it left none.
+    pub(crate) fn origin(&self) -> Result<Vec<u8>> {
+        self.index.origin().in_file(&self.path)
+    }
+
     pub(crate) fn rows(&self) -> u64 {
         self.index.directory.rows
     }

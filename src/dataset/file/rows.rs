@@ -2,12 +2,13 @@
 
 use std::ops::Range;
 
+use super::blocks::CACHED_PIECE_BYTES;
 use super::index::Page;
 use super::layout::{MAX_PAGE_ITEMS, Segment};
 use super::open::{Access, DataFile};
 use crate::batch::{ColumnBuilder, check_offsets, starting_at_zero};
 use crate::dataset::{Field, Schema};
-use crate::error::{InFile, ensure, err};
+use crate::error::{InFile, err};
 use crate::resource::Pool;
 use crate::{Batch, Bool, Column, Error, RefResourceView, Result};
 
@@ -161,6 +162,20 @@ impl PagePlan {
     }
 }
 
+/// The fewest spans of the file, in order, that hold the segments and little else.
+fn spans_of<'a>(segments: impl Iterator<Item = &'a Segment>) -> Vec<Range<u64>> {
+    let mut spans: Vec<Range<u64>> = segments.map(Segment::span).collect();
+    spans.sort_unstable_by_key(|span| span.start);
+    spans.dedup_by(|next, run| {
+        let joins = next.start <= run.end + GAP_WORTH_READING;
+        if joins {
+            run.end = run.end.max(next.end);
+        }
+        joins
+    });
+    spans
+}
+
 impl DataFile {
     pub(crate) fn column_segments(&self, page: &Page, column: &StoredColumn) -> Result<ColumnSegments> {
         let mut segments = ColumnSegments::default();
@@ -220,19 +235,11 @@ impl DataFile {
     pub(crate) fn plan_page(&self, page: Page, columns: &[StoredColumn]) -> Result<PagePlan> {
         let segments: Vec<_> =
             columns.iter().map(|column| self.column_segments(&page, column)).collect::<Result<_>>()?;
-        let mut spans: Vec<Range<u64>> = segments.iter().flat_map(ColumnSegments::stored).map(Segment::span).collect();
-        spans.sort_unstable_by_key(|span| span.start);
-        spans.dedup_by(|next, run| {
-            let joins = next.start <= run.end + GAP_WORTH_READING;
-            if joins {
-                run.end = run.end.max(next.end);
-            }
-            joins
-        });
+        let spans = spans_of(segments.iter().flat_map(ColumnSegments::stored));
         Ok(PagePlan { page, segments, spans })
     }
 
-    /// A whole page, with one read for each span however many columns it holds.
+    /// A whole page, in few reads however many columns it has.
     pub(crate) fn read_page(
         &self,
         plan: &PagePlan,
@@ -247,17 +254,14 @@ impl DataFile {
                 self.read(segment, range, access, pool)
             });
         }
+        // From the page cache, a large segment is best read alone, and verified piece by piece while still in cache.
+        let goes_alone = |segment: &Segment| access == Access::Buffered && segment.len() > CACHED_PIECE_BYTES;
+        let spans = spans_of(segments.iter().flat_map(ColumnSegments::stored).filter(|segment| !goes_alone(segment)));
         let copies: Vec<_> =
             spans.iter().map(|span| self.copy_span(span.clone(), access, pool)).collect::<Result<_>>()?;
         self.batch_of(page, columns, segments, 0..page.len(), &mut |segment, range| {
-            ensure!(
-                range.end <= segment.len(),
-                Malformed,
-                "bytes {range:?} lie outside a segment of {}",
-                segment.len()
-            );
-            if range.is_empty() {
-                return Ok(RefResourceView::default());
+            if goes_alone(segment) || range.is_empty() || range.end > segment.len() {
+                return self.read(segment, range, access, pool);
             }
             let (start, copy) = &copies[spans.partition_point(|span| span.end <= segment.offset)];
             let payload = copy.slice((segment.offset - start) as usize..).into_slice(..segment.len());

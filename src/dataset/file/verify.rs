@@ -56,6 +56,7 @@ impl Check<'_> {
         let file = self.file;
         self.check_index()?;
         file.metadata()?;
+        file.origin()?;
         let columns = StoredColumn::all(file.schema());
         for_each(file.page_count() as usize, self.threads, |page| self.check_page(page as u64, &columns))?;
         let mut previous = None;
@@ -85,7 +86,9 @@ impl Check<'_> {
         let mut id = Xxh3::new();
         id.update(bytemuck::bytes_of(&index.header));
         for block in 0..index.trailer.index_bytes.div_ceil(INDEX_BLOCK_BYTES as u64) {
-            id.update(&index.load_block(block)?);
+            let bytes = index.load_block(block)?;
+            let identified = index.identified_bytes().saturating_sub(block * INDEX_BLOCK_BYTES as u64);
+            id.update(&bytes[..bytes.len().min(identified as usize)]);
             self.progress.advance(0)?;
         }
         if ContentId::of(&id) != self.file.id() {

@@ -1,6 +1,5 @@
 //! Writing one file: batches become pages, and the index follows them.
 
-use std::io::IntoInnerError;
 use std::path::{Path, PathBuf};
 
 use bytemuck::cast_slice;
@@ -77,6 +76,11 @@ impl FileWriter {
         self.metadata.insert(key, value);
     }
 
+    /// Notes where the contents came from. The note is checksummed, but is no part of the content id.
+    pub(crate) fn set_origin(&mut self, origin: Vec<u8>) {
+        self.index.origin = origin;
+    }
+
     pub(crate) fn set_logical_type(&mut self, column: &str, logical_type: LogicalType) -> Result<()> {
         let has_rows = self.rows() > 0;
         let schema = self.schema.as_mut().ok_or_else(|| err!(UnknownName, "no column is named {column:?} yet"))?;
@@ -120,7 +124,7 @@ impl FileWriter {
         let Body { mut file, header, len, block_checksums, .. } = body;
         let (rows, arrays, schema) = (index.rows(), index.arrays(), schema.unwrap_or_default());
         let id = index.finish(&mut file, (header, len, block_checksums), &schema, &metadata).in_file(&path)?;
-        let file = file.into_inner().map_err(IntoInnerError::into_error).in_file(&path)?;
+        let file = file.into_file().in_file(&path)?;
         Ok((file, FileSummary { id, rows, arrays, schema, metadata }))
     }
 
