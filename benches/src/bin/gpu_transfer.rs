@@ -26,7 +26,7 @@ fn main() -> Outcome {
     }
     println!("{}", device.name()?);
     let (directory, stream) = (tempfile::tempdir()?, Stream::new(device)?);
-    let mut host = pinned(device, BYTES)?;
+    let mut host = RefResourceViewMut::<u8>::new(Arc::new(DriverPinned::new(device, BYTES)?))?;
     let piece = random_bytes((64 << 20) + 8, 1);
     host.chunks_mut(piece.len()).for_each(|chunk| chunk.copy_from_slice(&piece[..chunk.len()]));
     let host = host.freeze();
@@ -40,6 +40,37 @@ fn main() -> Outcome {
         to_file(&directory.path().join("out"), &stream, &host)?;
     }
     Ok(())
+}
+
+/// Memory from `cuMemHostAlloc`, the usual ground for the bus's speed. It stays until the process ends.
+#[derive(Debug)]
+struct DriverPinned(usize, usize);
+
+impl DriverPinned {
+    fn new(device: Device, len: usize) -> Outcome<Self> {
+        device.synchronize()?;
+        // SAFETY: the call above left the context current, and the new memory is zeroed before anything reads it.
+        unsafe {
+            let start = cudarc::driver::result::malloc_host(len, 0)?;
+            start.cast::<u8>().write_bytes(0, len);
+            Ok(Self(start as usize, len))
+        }
+    }
+}
+
+// SAFETY: the memory is initialised, never freed, and known to this value alone.
+unsafe impl resview::Resource for DriverPinned {
+    fn as_ptr(&self) -> std::ptr::NonNull<u8> {
+        std::ptr::NonNull::new(self.0 as *mut u8).unwrap()
+    }
+
+    fn byte_len(&self) -> usize {
+        self.1
+    }
+
+    fn is_exclusive(&self) -> bool {
+        true
+    }
 }
 
 fn pinned(device: Device, len: usize) -> resview::Result<RefResourceViewMut<u8>> {
@@ -56,9 +87,12 @@ fn to_device(path: &Path, stream: &Stream, host: &RefResourceView<u8>) -> Outcom
 
     let (mut bus_target, mut raw_target) = (device.zeroed::<u8>(BYTES)?, device.zeroed::<u8>(BYTES)?);
     if std::env::var_os("SWEEP").is_some() {
+        for _ in 0..3 { println!("alloc {}", time(|| resview::cuda::DeviceResource::zeroed(device, BYTES).unwrap())); }
+        let mut reg = pinned(device, 1 << 30)?; reg.fill(3);
+        for _ in 0..3 { println!("registered bus {}", GB / 4.0 / time(|| stream.copy_to_device(&reg, bus_target.part_mut(..1 << 30)).unwrap())); }
         for io in [IoMode::Auto, IoMode::Mmap] {
-            for threads in [12, 16, 24] {
-                for kib in [512, 1024, 2048, 4096, 8192] {
+            for threads in [16] {
+                for kib in [512, 1024, 1536, 2048, 4096] {
                     let o = TransferOptions::new().threads(threads).staging_bytes(kib << 10);
                     let t = resview_benches::spread(
                         (0..5)
