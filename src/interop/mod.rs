@@ -21,3 +21,4 @@ pub mod cudarc_0_19;
 mod ndarray_0_17;
 #[cfg(any(feature = "arrow-60", feature = "bytes-1"))]
 mod shared_bytes;
+pub(crate) mod widen;
