@@ -133,6 +133,13 @@ impl Error {
         self.0.offset
     }
 
+    /// Adds what to do about it.
+    #[cfg(feature = "formats")]
+    pub(crate) fn with_advice(mut self, advice: &str) -> Self {
+        self.0.cause = format!("{}; {advice}", self.0.cause);
+        self
+    }
+
     // Each of these keeps a place that is already set: the innermost caller knows best.
 
     pub(crate) fn in_file(mut self, path: impl AsRef<Path>) -> Self {

@@ -1,0 +1,203 @@
+//! Using another tool's array file as it is.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::path::Path;
+use std::sync::Arc;
+
+use super::blocks::{Blocks, Reading};
+use super::layout::Scalar;
+use super::{Contents, Entry, Layout, megatron};
+use crate::dataset::Metadata;
+use crate::error::{InFile, ensure, err};
+use crate::formats::detect::detect;
+use crate::formats::source::Source;
+use crate::formats::{Format, ImportOptions};
+use crate::parallel::{cores, for_each};
+use crate::storage::ReadAt;
+use crate::{Array, Column, DType, MmapResource, Progress, RefResourceView, RefResourceViewMut, Result};
+
+/// A `.npy`, `.npz`, safetensors, IDX or token file, open in place. The one array of a file that has no names for
+/// them is called `data`.
+///
+/// These formats have no checksums, so damage to the elements goes unseen; [`import`](crate::formats::import) them to
+/// be safe from it.
+///
+/// ```
+/// use resview::{DType, formats::ArrayFile};
+///
+/// # let directory = tempfile::tempdir()?;
+/// # let path = directory.path().join("train.bin");
+/// std::fs::write(&path, [1, 0, 2, 0, 3, 0])?;
+/// // SAFETY: nothing changes the file while it is in use.
+/// let file = unsafe { ArrayFile::open_tokens(&path, DType::U16)?.mapped()? };
+/// assert_eq!(&file.array("data")?.view::<u16>()?[..], [1, 2, 3]);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Debug)]
+pub struct ArrayFile {
+    source: Source,
+    format: Format,
+    file: Arc<File>,
+    contents: Contents,
+    positions: HashMap<String, usize>,
+    mapping: Option<RefResourceView<u8>>,
+}
+
+impl ArrayFile {
+    /// Reads a file's header. Until the file is [`mapped`](Self::mapped), its arrays are read into new memory.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        Self::open_with(path.as_ref(), &ImportOptions::new())
+    }
+
+    /// As [`open`](Self::open), for tokens that may have no header to give their type.
+    pub fn open_tokens(path: impl AsRef<Path>, dtype: DType) -> Result<Self> {
+        Self::open_with(path.as_ref(), &ImportOptions::new().dtype(dtype))
+    }
+
+    fn open_with(path: &Path, options: &ImportOptions) -> Result<Self> {
+        let source = Source::new(path)?;
+        let format = detect(&source, options)?;
+        let open = || {
+            options.check(format)?;
+            let is_table = format.is_text() || matches!(format, Format::Parquet | Format::Arrow);
+            ensure!(!is_table, Unsupported, "a {format} file cannot be used in place; import it");
+            let (contents, source) = if format == Format::Megatron {
+                let index = megatron::Index::open(path, options.dtype, &Progress::new())?;
+                (index.contents()?, index.tokens)
+            } else {
+                (Contents::read(format, &source, options.dtype)?, source)
+            };
+            let positions = contents.entries.iter().map(|entry| entry.name.clone()).zip(0..).collect();
+            Ok(Self { file: source.open()?, source, format, contents, positions, mapping: None })
+        };
+        open().in_file(path)
+    }
+
+    /// Maps the file, so that its arrays are views of it. An array is still copied if it is compressed, archived,
+    /// misaligned, big-endian or in Fortran order.
+    ///
+    /// # Safety
+    ///
+    /// Nothing may change or truncate the file while this value or any array from it lives.
+    #[allow(unsafe_code)]
+    pub unsafe fn mapped(self) -> Result<Self> {
+        // SAFETY: the caller's promise is the one that the mapping needs.
+        let mapping = unsafe { MmapResource::from_file(&self.file, 0, self.source.len as usize) };
+        Ok(Self { mapping: Some(RefResourceView::new(Arc::new(mapping.in_file(&self.source.path)?))?), ..self })
+    }
+
+    /// The file's format.
+    pub fn format(&self) -> Format {
+        self.format
+    }
+
+    /// The arrays' names, in the order of the file.
+    pub fn names(&self) -> impl ExactSizeIterator<Item = &str> {
+        self.contents.entries.iter().map(|entry| entry.name.as_str())
+    }
+
+    /// The strings that a safetensors header holds.
+    pub fn metadata(&self) -> &Metadata {
+        &self.contents.metadata
+    }
+
+    /// An array's element type and shape, without reading it.
+    pub fn describe(&self, name: &str) -> Result<(DType, &[usize])> {
+        self.find(name).map(|(_, layout, scalar)| (scalar.dtype, &layout.shape[..]))
+    }
+
+    /// An array, row-major and little-endian. Dates and times are their `i64` ticks.
+    pub fn array(&self, name: &str) -> Result<Array> {
+        let (entry, layout, scalar) = self.find(name)?;
+        let bytes = match (start_as_stored(entry, layout, scalar), &self.mapping) {
+            (Some(start), Some(mapping)) if (start as usize).is_multiple_of(scalar.dtype.alignment()) => {
+                Ok(mapping.slice(start as usize..start as usize + layout.byte_len()))
+            }
+            (Some(start), _) => self.read(start, layout.byte_len()),
+            (None, _) => self.unpack(entry, layout, scalar),
+        };
+        bytes
+            .and_then(|bytes| Array::from_bytes(bytes, scalar.dtype, &layout.shape))
+            .map_err(|error| self.locate(name, error))
+    }
+
+    /// A Megatron file's documents, as a ragged column over its tokens. Reads the whole index.
+    pub fn documents(&self) -> Result<Column> {
+        if self.format != Format::Megatron {
+            return Err(err!(Unsupported, "a {} file marks no documents", self.format).in_file(&self.source.path));
+        }
+        let mut index = megatron::Index::open(&self.source.path, None, &Progress::new())?;
+        Column::ragged(self.array(super::LONE_NAME)?, index.next_documents(usize::MAX)?.token_offsets)
+    }
+
+    fn find(&self, name: &str) -> Result<(&Entry, &Layout, &Scalar)> {
+        let position = self.positions.get(name);
+        let position =
+            position.ok_or_else(|| err!(UnknownName, "no array is named {name:?}").in_file(&self.source.path))?;
+        let entry = &self.contents.entries[*position];
+        let layout = entry.layout.as_ref().map_err(Clone::clone);
+        layout.and_then(|layout| Ok((entry, layout, layout.number()?))).map_err(|error| self.locate(name, error))
+    }
+
+    fn locate(&self, name: &str, error: crate::Error) -> crate::Error {
+        error.in_array(name).in_file(&self.source.path)
+    }
+
+    fn read(&self, start: u64, len: usize) -> Result<RefResourceView<u8>> {
+        const PIECE_BYTES: usize = 8 << 20;
+        let mut bytes = RefResourceViewMut::zeroed(len)?;
+        let pieces: Vec<_> = bytes.chunks_mut(PIECE_BYTES).map(std::sync::Mutex::new).collect();
+        for_each(pieces.len(), cores(), |number| {
+            let mut piece = pieces[number].lock().unwrap_or_else(std::sync::PoisonError::into_inner);
+            self.file.read_into(&mut piece, start + (number * PIECE_BYTES) as u64)
+        })?;
+        Ok(bytes.freeze())
+    }
+
+    fn unpack(&self, entry: &Entry, layout: &Layout, scalar: &Scalar) -> Result<RefResourceView<u8>> {
+        let (flat, progress, scratch) = (layout.flattened(), Progress::new(), std::env::temp_dir());
+        let reading = Reading::new(&progress, &scratch);
+        let mut bytes = Blocks::open(&self.file, &entry.extent, &flat, &reading)?.read(flat.shape[0], &reading)?;
+        scalar.swap(bytes.as_mut_slice()?);
+        Ok(bytes)
+    }
+}
+
+/// Where the array starts, if its bytes in the file are those that it has in memory.
+fn start_as_stored(entry: &Entry, layout: &Layout, scalar: &Scalar) -> Option<u64> {
+    entry.extent.start_in_file().filter(|_| !layout.is_fortran && !scalar.is_big_endian)
+}
+
+#[cfg(feature = "cuda")]
+mod to_device {
+    use super::{ArrayFile, start_as_stored};
+    use crate::cuda::{Device, TransferOptions, ranges_to_device};
+    use crate::error::InFile;
+    use crate::{Array, Result};
+
+    impl ArrayFile {
+        /// These arrays on a device, in the order of their names. One transfer carries them from the file through
+        /// pinned buffers on several threads, so ask for all that you need at once.
+        pub fn arrays_to_device(
+            &self,
+            names: impl IntoIterator<Item = impl AsRef<str>>,
+            device: Device,
+            options: &TransferOptions,
+        ) -> Result<Vec<Array<Device>>> {
+            let found: Vec<_> = names.into_iter().map(|name| self.find(name.as_ref())).collect::<Result<_>>()?;
+            let ranges = found.iter().filter_map(|(entry, layout, scalar)| {
+                Some((start_as_stored(entry, layout, scalar)?, layout.byte_len()))
+            });
+            let moved = ranges_to_device(&self.file, &ranges.collect::<Vec<_>>(), device, options);
+            let mut moved = moved.in_file(&self.source.path)?.into_iter();
+            let arrays = found.into_iter().map(|(entry, layout, scalar)| {
+                match start_as_stored(entry, layout, scalar).and_then(|_| moved.next()) {
+                    Some(bytes) => Array::from_bytes(bytes, scalar.dtype, &layout.shape),
+                    None => self.array(&entry.name)?.to_device(device, options),
+                }
+            });
+            arrays.collect()
+        }
+    }
+}

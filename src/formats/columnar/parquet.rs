@@ -1,0 +1,126 @@
+//! Parquet. Row groups are decoded in parallel, each a few pages at a time.
+
+use std::fs::File;
+use std::io::BufReader;
+use std::sync::Arc;
+
+use arrow_array::RecordBatch;
+use arrow_schema::SchemaRef;
+use parquet::arrow::ProjectionMask;
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
+use parquet::basic::Type;
+use parquet::errors::ParquetError;
+use parquet::file::metadata::ColumnChunkMetaData;
+use parquet::file::reader::{ChunkReader, Length};
+
+use super::{BATCH_BYTES, Table};
+use crate::error::{ensure, err};
+use crate::formats::pipeline::Emit;
+use crate::formats::source::{Source, Span, from_io};
+use crate::interop::arrow_60::from_arrow_error;
+use crate::storage::ReadAt;
+use crate::{Error, Progress, Result};
+
+struct ParquetFile {
+    file: SharedFile,
+    metadata: ArrowReaderMetadata,
+}
+
+/// The parquet crate's own reader of a `File` moves its one position, so threads cannot share it.
+#[derive(Clone)]
+struct SharedFile {
+    file: Arc<File>,
+    len: u64,
+}
+
+impl Length for SharedFile {
+    fn len(&self) -> u64 {
+        self.len
+    }
+}
+
+impl ChunkReader for SharedFile {
+    type T = BufReader<Span>;
+
+    fn get_read(&self, start: u64) -> Result<Self::T, ParquetError> {
+        Ok(BufReader::with_capacity(1024, Span::new(Arc::clone(&self.file), start..self.len, &Progress::new())))
+    }
+
+    fn get_bytes(&self, start: u64, len: usize) -> Result<bytes::Bytes, ParquetError> {
+        if start.saturating_add(len as u64) > self.len {
+            return Err(ParquetError::EOF(format!("{len} bytes at offset {start} lie past the end of the file")));
+        }
+        let mut bytes = vec![0; len];
+        self.file.read_into(&mut bytes, start).map_err(|error| ParquetError::External(Box::new(error)))?;
+        Ok(bytes.into())
+    }
+}
+
+pub(crate) fn open(source: &Source) -> Result<Box<dyn Table>> {
+    let file = SharedFile { file: source.open_plain()?, len: source.len };
+    let metadata = ArrowReaderMetadata::load(&file, ArrowReaderOptions::new()).map_err(from_parquet_error)?;
+    Ok(Box::new(ParquetFile { file, metadata }))
+}
+
+impl Table for ParquetFile {
+    fn schema(&self) -> SchemaRef {
+        Arc::clone(self.metadata.schema())
+    }
+
+    fn parts(&self) -> usize {
+        self.metadata.metadata().num_row_groups()
+    }
+
+    fn read(&self, part: usize, fields: &[usize], progress: &Progress, emit: Emit<'_, RecordBatch>) -> Result<()> {
+        let group = self.metadata.metadata().row_group(part);
+        let mask = ProjectionMask::roots(self.metadata.parquet_schema(), fields.iter().copied());
+        let chunks = group.columns().iter().enumerate().filter(|(leaf, _)| mask.leaf_included(*leaf));
+        let rows = group.num_rows().max(1) as u64;
+        let decoded = chunks.map(|(_, chunk)| decoded_bytes(chunk)).fold(0, u64::saturating_add);
+        let batch_rows = (BATCH_BYTES as u64 / (decoded / rows).max(1)).clamp(1, 1 << 16);
+        let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(self.file.clone(), self.metadata.clone())
+            .with_row_groups(vec![part])
+            .with_projection(mask)
+            .with_batch_size(batch_rows as usize)
+            .build();
+        let (stored, mut rows_read) = (group.compressed_size().clamp(0, self.file.len as i64) as u128, 0);
+        for batch in reader.map_err(from_parquet_error)? {
+            let batch = batch.map_err(from_arrow_error)?;
+            rows_read += batch.num_rows() as i64;
+            progress.advance((stored * batch.num_rows() as u128 / u128::from(rows)) as u64)?;
+            emit(batch)?;
+        }
+        let declared = group.num_rows();
+        ensure!(
+            fields.is_empty() || rows_read == declared,
+            Malformed,
+            "row group {part} has {rows_read} rows, not {declared}"
+        );
+        Ok(())
+    }
+}
+
+/// About what a column chunk takes in memory, which for a dictionary is far more than it takes in the file.
+fn decoded_bytes(chunk: &ColumnChunkMetaData) -> u64 {
+    const GUESSED_STRING_BYTES: i64 = 256;
+    let values = chunk.num_values();
+    let strings = match (chunk.column_type(), chunk.unencoded_byte_array_data_bytes()) {
+        (_, Some(bytes)) => bytes,
+        (Type::BYTE_ARRAY, None) => values.saturating_mul(GUESSED_STRING_BYTES),
+        (Type::FIXED_LEN_BYTE_ARRAY, None) => values.saturating_mul(chunk.column_descr().type_length().into()),
+        _ => 0,
+    };
+    values.saturating_mul(8).saturating_add(strings).max(chunk.uncompressed_size()).max(0) as u64
+}
+
+pub(crate) fn from_parquet_error(error: ParquetError) -> Error {
+    match error {
+        ParquetError::External(error) => match error.downcast::<std::io::Error>() {
+            Ok(error) => from_io(*error),
+            Err(other) => err!(Malformed, "{other}"),
+        },
+        ParquetError::EOF(cause) => err!(Truncated, "{cause}"),
+        ParquetError::NYI(cause) => err!(Unsupported, "{cause}"),
+        other => err!(Malformed, "{other}"),
+    }
+}

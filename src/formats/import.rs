@@ -1,0 +1,141 @@
+//! One import, from the paths to the published dataset.
+
+use std::path::{Path, PathBuf};
+
+use super::discover::{discover, files_read};
+use super::notices::Notices;
+use super::sink::Sink;
+use super::source::{Source, extension_of};
+use super::{Format, ImportOptions, arrays};
+use crate::dataset::Cache;
+use crate::error::err;
+use crate::{Dataset, Error, Result, Writer};
+
+/// Reads all the sources of one format.
+pub(super) trait Importer {
+    /// Writes everything, from the start.
+    fn write(&mut self, sink: &mut Sink<'_>) -> Result<()>;
+
+    /// Whether the failure has taught it something about the types, so that writing again can succeed.
+    fn can_retry(&mut self, _error: &Error) -> bool {
+        false
+    }
+}
+
+/// A finished [`import`].
+#[derive(Debug)]
+pub struct Imported {
+    dataset: Dataset,
+    notices: Vec<String>,
+    was_skipped: bool,
+}
+
+impl Imported {
+    /// The dataset, open.
+    pub fn dataset(&self) -> &Dataset {
+        &self.dataset
+    }
+
+    /// As [`dataset`](Self::dataset), giving up the rest.
+    pub fn into_dataset(self) -> Dataset {
+        self.dataset
+    }
+
+    /// What the import decided or changed that its user should know, a sentence each. They quote the sources.
+    pub fn notices(&self) -> &[String] {
+        &self.notices
+    }
+
+    /// Whether the output had been made from these very files with these options, so that nothing was done.
+    pub fn was_skipped(&self) -> bool {
+        self.was_skipped
+    }
+}
+
+/// Converts files of one format, or the directories that hold them, into a dataset at `output`.
+///
+/// Rows keep the order of the sources; within a directory that is by name, with numbers in numeric order. The import
+/// streams in bounded memory on several threads, and publishes nothing unless it succeeds.
+pub fn import(
+    sources: impl IntoIterator<Item = impl AsRef<Path>>,
+    output: impl AsRef<Path>,
+    options: &ImportOptions,
+) -> Result<Imported> {
+    let paths: Vec<PathBuf> = sources.into_iter().map(|path| path.as_ref().to_owned()).collect();
+    import_paths(&paths, output.as_ref(), options)
+}
+
+fn import_paths(paths: &[PathBuf], output: &Path, options: &ImportOptions) -> Result<Imported> {
+    let mut notices = Notices::default();
+    let (format, sources) = discover(paths, options, &mut notices)?;
+    options.check(format)?;
+    let files = files_read(format, &sources);
+    refuse_to_replace(output, &files)?;
+    refuse_foreign_output(output)?;
+    let mut importer = importer_of(format, &sources, options)?;
+    let source_bytes: u64 = files.iter().filter_map(|file| file.metadata().ok()).map(|metadata| metadata.len()).sum();
+    let progress = &options.progress;
+    let cache = Cache::new(output).sources(&files).key(options.cache_key(format)).force(options.force);
+    let cache = cache.write_options(&options.write).progress(progress);
+    loop {
+        let mut own_notices = notices.clone();
+        let build = |writer: &mut Writer| {
+            progress.add_total((progress.done() + source_bytes).saturating_sub(progress.total()));
+            importer.write(&mut Sink::new(writer, output, options, &mut own_notices))?;
+            progress.advance(progress.total().saturating_sub(progress.done()))
+        };
+        match cache.open_or_build(build) {
+            Ok((dataset, built)) => {
+                return Ok(Imported { dataset, notices: own_notices.into_lines(), was_skipped: built.is_none() });
+            }
+            Err(error) if importer.can_retry(&error) => {}
+            Err(error) => return Err(error),
+        }
+    }
+}
+
+/// An output named like another format is a slip, such as a forgotten `-o` argument or a mistaken export.
+fn refuse_foreign_output(output: &Path) -> Result<()> {
+    match Format::of_extension(&extension_of(output)) {
+        Some(format) => {
+            Err(err!(InvalidArgument, "an import writes a .resv dataset, not {format}; export it afterwards")
+                .in_file(output))
+        }
+        None => Ok(()),
+    }
+}
+
+/// Fails if writing `output` would replace one of the files being read.
+pub(super) fn refuse_to_replace(output: &Path, inputs: &[PathBuf]) -> Result<()> {
+    let Ok(existing) = output.canonicalize() else { return Ok(()) };
+    if inputs.iter().any(|input| input.canonicalize().is_ok_and(|input| input == existing)) {
+        return Err(err!(InvalidArgument, "the output would replace its own source").in_file(output));
+    }
+    Ok(())
+}
+
+fn importer_of<'a>(
+    format: Format,
+    sources: &'a [Source],
+    options: &'a ImportOptions,
+) -> Result<Box<dyn Importer + 'a>> {
+    Ok(match format {
+        Format::Npy | Format::Npz | Format::Safetensors | Format::Idx | Format::LlmC | Format::Tokens => {
+            Box::new(arrays::ArrayImporter { format, sources, options })
+        }
+        Format::Megatron => Box::new(arrays::megatron::MegatronImporter { sources, options }),
+        #[cfg(feature = "parquet")]
+        Format::Parquet => {
+            Box::new(super::columnar::ColumnarImporter::new(super::columnar::parquet::open, sources, options))
+        }
+        #[cfg(feature = "arrow-ipc")]
+        Format::Arrow => Box::new(super::columnar::ColumnarImporter::new(super::columnar::ipc::open, sources, options)),
+        #[cfg(feature = "csv")]
+        Format::Csv => Box::new(super::text::csv::CsvImporter::new(sources, options)),
+        #[cfg(feature = "jsonl")]
+        Format::JsonLines => Box::new(super::text::jsonl::JsonImporter::new(sources, options)),
+        #[cfg(feature = "libsvm")]
+        Format::Libsvm => Box::new(super::text::libsvm::LibsvmImporter::new(sources, options)),
+        _ => return Err(format.not_built().in_file(&sources[0].path)),
+    })
+}

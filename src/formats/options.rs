@@ -1,0 +1,238 @@
+//! How to import.
+
+use super::Format;
+use super::source::Source;
+use crate::dataset::WriteOptions;
+use crate::error::ensure;
+use crate::{DType, Progress, Result};
+
+/// How to [`import`](super::import). Messages name an option by its flag: `--skip-rows` is
+/// [`skip_rows`](Self::skip_rows).
+///
+/// Wherever columns are named, a name that is not itself a column may be a pattern: `user` for all of `user.id` and
+/// `user.name`, `pixel*` with `*` for any text, or `f0..f99` for a run of columns.
+#[derive(Clone, Debug, Default)]
+pub struct ImportOptions {
+    pub(super) format: Option<Format>,
+    pub(super) columns: Option<Vec<String>>,
+    pub(super) stacks: Vec<(String, Vec<String>)>,
+    pub(super) casts: Vec<(String, DType)>,
+    pub(super) texts: Vec<String>,
+    pub(super) arrays_as_columns: bool,
+    pub(super) dtype: Option<DType>,
+    pub(super) encoding: Option<String>,
+    pub(super) skip_rows: usize,
+    pub(super) skip_footer: usize,
+    pub(super) delimiter: Option<char>,
+    pub(super) header_rows: Option<usize>,
+    pub(super) decimal: Option<char>,
+    pub(super) null_values: Vec<String>,
+    pub(super) ignores_quotes: bool,
+    pub(super) pads_rows: bool,
+    pub(super) keeps_blank_rows: bool,
+    pub(super) index_base: Option<u8>,
+    pub(super) width: Option<u64>,
+    pub(super) force: bool,
+    pub(super) write: WriteOptions,
+    pub(super) progress: Progress,
+}
+
+fn strings(items: impl IntoIterator<Item = impl Into<String>>) -> Vec<String> {
+    items.into_iter().map(Into::into).collect()
+}
+
+impl ImportOptions {
+    /// The defaults: everything is found from the files.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The format, in place of the one that the contents or the extension show.
+    #[must_use]
+    pub fn format(self, format: Format) -> Self {
+        Self { format: Some(format), ..self }
+    }
+
+    /// Keeps only these columns or named arrays, in this order, and any [stacks](Self::stack).
+    #[must_use]
+    pub fn columns(self, columns: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { columns: Some(strings(columns)), ..self }
+    }
+
+    /// Joins numeric columns, side by side, into one matrix column that takes their place. A column of lists can join
+    /// if all its lists have one length. The type is one that holds every member, unless it is [cast](Self::cast).
+    #[must_use]
+    pub fn stack(mut self, name: impl Into<String>, columns: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.stacks.push((name.into(), strings(columns)));
+        self
+    }
+
+    /// Stores a column, stack or named array as `dtype`. A value out of range, or a fraction for an integer type, is an
+    /// error; a float type takes the nearest value.
+    #[must_use]
+    pub fn cast(mut self, column: impl Into<String>, dtype: DType) -> Self {
+        self.casts.push((column.into(), dtype));
+        self
+    }
+
+    /// Keeps these columns of CSV or JSON Lines as text, whatever they look like.
+    #[must_use]
+    pub fn text(self, columns: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { texts: strings(columns), ..self }
+    }
+
+    /// Makes the arrays of an `.npz` or safetensors file columns of one table, not named arrays. Files of one array
+    /// become columns side by side, each named after its file.
+    #[must_use]
+    pub fn as_columns(self, as_columns: bool) -> Self {
+        Self { arrays_as_columns: as_columns, ..self }
+    }
+
+    /// The element type of bare token files.
+    #[must_use]
+    pub fn dtype(self, dtype: DType) -> Self {
+        Self { dtype: Some(dtype), ..self }
+    }
+
+    /// The encoding of text without a byte-order mark, by its WHATWG label, such as `windows-1252`. Default: UTF-8.
+    #[must_use]
+    pub fn encoding(self, label: impl Into<String>) -> Self {
+        Self { encoding: Some(label.into()), ..self }
+    }
+
+    /// Skips this many lines at the top of each text file.
+    #[must_use]
+    pub fn skip_rows(self, skip_rows: usize) -> Self {
+        Self { skip_rows, ..self }
+    }
+
+    /// Skips this many lines at the end of each text file, not counting blank ones.
+    #[must_use]
+    pub fn skip_footer(self, skip_footer: usize) -> Self {
+        Self { skip_footer, ..self }
+    }
+
+    /// The ASCII character between CSV fields. A space stands for any run of spaces.
+    #[must_use]
+    pub fn delimiter(self, delimiter: char) -> Self {
+        Self { delimiter: Some(delimiter), ..self }
+    }
+
+    /// How many rows of CSV are header: 0 for none. The first names the columns, and the others are dropped.
+    #[must_use]
+    pub fn header_rows(self, header_rows: usize) -> Self {
+        Self { header_rows: Some(header_rows), ..self }
+    }
+
+    /// The decimal mark in CSV, `.` or `,`. The other of the two may then group thousands.
+    #[must_use]
+    pub fn decimal(self, mark: char) -> Self {
+        Self { decimal: Some(mark), ..self }
+    }
+
+    /// Cells of CSV that stand for a missing value in any column, such as `?` or `-999`.
+    #[must_use]
+    pub fn null_values(self, values: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { null_values: strings(values), ..self }
+    }
+
+    /// Whether `"` quotes a CSV field, as it does by default, or is ordinary text.
+    #[must_use]
+    pub fn quotes(self, quotes: bool) -> Self {
+        Self { ignores_quotes: !quotes, ..self }
+    }
+
+    /// Fills short CSV rows with missing values. By default they are an error, since a cut file looks the same.
+    #[must_use]
+    pub fn pad_rows(self, pad_rows: bool) -> Self {
+        Self { pads_rows: pad_rows, ..self }
+    }
+
+    /// Keeps CSV rows without a single value, as rows of missing values. By default they are skipped.
+    #[must_use]
+    pub fn keep_blank_rows(self, keep_blank_rows: bool) -> Self {
+        Self { keeps_blank_rows: keep_blank_rows, ..self }
+    }
+
+    /// LIBSVM's first index, 0 or 1. By default it is 0 if any index in any file is, and 1 otherwise.
+    #[must_use]
+    pub fn index_base(self, index_base: u8) -> Self {
+        Self { index_base: Some(index_base), ..self }
+    }
+
+    /// The number of LIBSVM features, so that separate imports agree. Default: as many as the indices need.
+    #[must_use]
+    pub fn width(self, width: u64) -> Self {
+        Self { width: Some(width), ..self }
+    }
+
+    /// Imports even if the output was made from these very files with these options.
+    #[must_use]
+    pub fn force(self, force: bool) -> Self {
+        Self { force, ..self }
+    }
+
+    /// How to write the dataset.
+    #[must_use]
+    pub fn write_options(self, write: &WriteOptions) -> Self {
+        Self { write: write.clone(), ..self }
+    }
+
+    /// Counts the bytes of source read, and can cancel. The total grows if the sources must be read again.
+    #[must_use]
+    pub fn progress(self, progress: &Progress) -> Self {
+        Self { progress: progress.clone(), ..self }
+    }
+
+    /// Fails if an option makes no sense, or none for this format.
+    pub(super) fn check(&self, format: Format) -> Result<()> {
+        use Format::{Csv, Idx, JsonLines, Libsvm, LlmC, Megatron, Npy, Npz, Safetensors, Tokens};
+        const TEXT: &[Format] = &[Csv, JsonLines, Libsvm];
+        let applies_to: [(&str, bool, &[Format]); 15] = [
+            ("--text", !self.texts.is_empty(), &[Csv, JsonLines]),
+            ("--as-columns", self.arrays_as_columns, &[Npy, Npz, Safetensors, Idx, LlmC, Tokens]),
+            ("--dtype, unlike --cast,", self.dtype.is_some(), &[Tokens, LlmC, Megatron]),
+            ("--encoding", self.encoding.is_some(), TEXT),
+            ("--skip-rows", self.skip_rows > 0, TEXT),
+            ("--skip-footer", self.skip_footer > 0, TEXT),
+            ("--delimiter", self.delimiter.is_some(), &[Csv]),
+            ("a header option", self.header_rows.is_some(), &[Csv]),
+            ("--decimal", self.decimal.is_some(), &[Csv]),
+            ("--null", !self.null_values.is_empty(), &[Csv]),
+            ("--no-quotes", self.ignores_quotes, &[Csv]),
+            ("--pad-rows", self.pads_rows, &[Csv]),
+            ("--keep-blank-rows", self.keeps_blank_rows, &[Csv]),
+            ("--index-base", self.index_base.is_some(), &[Libsvm]),
+            ("--width", self.width.is_some(), &[Libsvm]),
+        ];
+        for (flag, is_set, formats) in applies_to {
+            ensure!(!is_set || formats.contains(&format), InvalidArgument, "{flag} does not apply to {format} files");
+        }
+        let is_delimiter = |delimiter: char| delimiter.is_ascii() && !"\"\r\n".contains(delimiter);
+        ensure!(
+            self.delimiter.is_none_or(is_delimiter),
+            InvalidArgument,
+            "--delimiter must be an ASCII character other than a quote or a line end"
+        );
+        ensure!(matches!(self.decimal, None | Some('.' | ',')), InvalidArgument, "--decimal must be . or ,");
+        ensure!(self.index_base.is_none_or(|base| base <= 1), InvalidArgument, "--index-base must be 0 or 1");
+        self.write.check()
+    }
+
+    /// Everything that bears on the result, so that a finished import is recognised.
+    pub(super) fn cache_key(&self, format: Format) -> String {
+        let settings = Self { force: false, write: WriteOptions::new(), progress: Progress::new(), ..self.clone() };
+        let (version, WriteOptions { page_bytes, alignment, .. }) = (env!("CARGO_PKG_VERSION"), &self.write);
+        let digest = xxhash_rust::xxh3::xxh3_128(format!("{settings:?} {page_bytes} {alignment}").as_bytes());
+        format!("import {format} {version} {digest:032x}")
+    }
+
+    /// What counts a survey of text, and how many chunks it reads: the first alone for a guess.
+    pub(super) fn survey_extent(&self, sources: &[Source], is_guessing: bool) -> (Progress, usize) {
+        if is_guessing {
+            return (Progress::new(), 1);
+        }
+        self.progress.add_total(sources.iter().map(|source| source.len).sum());
+        (self.progress.clone(), usize::MAX)
+    }
+}

@@ -1,0 +1,114 @@
+//! Where every importer's rows go: through the plan, into the writer.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use super::ImportOptions;
+use super::notices::Notices;
+use super::plan::{Output, Plan};
+use super::reshape::{cast, stack};
+use crate::dataset::{Field, Metadata, Schema};
+use crate::error::err;
+use crate::{Batch, Column, ErrorKind, LogicalType, Result, Writer};
+
+pub(super) struct Sink<'a> {
+    pub(super) writer: &'a mut Writer,
+    options: &'a ImportOptions,
+    notices: &'a mut Notices,
+    output: &'a Path,
+    plan: Option<Arc<Plan>>,
+    column_metadata: HashMap<String, Metadata>,
+}
+
+impl<'a> Sink<'a> {
+    pub(super) fn new(
+        writer: &'a mut Writer,
+        output: &'a Path,
+        options: &'a ImportOptions,
+        notices: &'a mut Notices,
+    ) -> Self {
+        Self { writer, output, options, notices, plan: None, column_metadata: HashMap::new() }
+    }
+
+    pub(super) fn notices(&mut self) -> &mut Notices {
+        self.notices
+    }
+
+    /// Beside the output, where there is room for the data.
+    pub(super) fn scratch_directory(&self) -> &Path {
+        self.output.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+    }
+
+    /// Keeps a source's own metadata, but for the keys that are resview's.
+    pub(super) fn keep_metadata(&mut self, metadata: impl IntoIterator<Item = (String, String)>) {
+        metadata
+            .into_iter()
+            .filter(|(key, _)| !is_own_key(key))
+            .for_each(|(key, value)| self.writer.set_metadata(key, value));
+    }
+
+    /// Resolves the options against the source's columns. It comes before the first rows.
+    pub(super) fn plan(&mut self, names: &[String]) -> Result<Arc<Plan>> {
+        Ok(Arc::clone(self.plan.insert(Arc::new(Plan::new(names, self.options)?))))
+    }
+
+    /// Gives a column one entry of metadata. It comes before the first rows.
+    pub(super) fn describe_column(&mut self, name: &str, key: &str, value: &str) {
+        if !is_own_key(key) {
+            self.column_metadata.entry(name.to_owned()).or_default().insert(key.to_owned(), value.to_owned());
+        }
+    }
+
+    /// Appends rows that have the plan's inputs.
+    pub(super) fn write(&mut self, batch: &Batch) -> Result<()> {
+        let plan = self.plan.as_deref().expect("an importer plans before it writes");
+        let (columns, first_row): (HashMap<&str, &Column>, _) = (batch.columns().collect(), self.writer.rows());
+        let column =
+            |name: &str| columns.get(name).copied().ok_or_else(|| err!(SchemaMismatch, "the rows lack this column"));
+        let make = |Output { name, members, dtype }: &Output| match (&members[..], dtype) {
+            ([], None) => column(name).cloned(),
+            ([], Some(dtype)) => cast(column(name)?, *dtype, first_row),
+            _ => {
+                let members: Result<Vec<_>> =
+                    members.iter().map(|member| Ok((member.as_str(), column(member)?))).collect();
+                stack(name, &members?, *dtype, first_row)
+            }
+        };
+        let made = plan.outputs.iter().map(|output| match make(output) {
+            Ok(column) => Ok((Arc::from(output.name.as_str()), column)),
+            Err(error) => Err(error.in_column(&output.name)),
+        });
+        let batch = Batch::from_parts(batch.rows(), made.collect::<Result<_>>()?);
+        match self.writer.schema() {
+            // Checked here, so that the error names the source and not the output.
+            Some(schema) => schema.columns_of(&batch).map(drop).map_err(|error| match error.kind() {
+                ErrorKind::SchemaMismatch => {
+                    error.with_advice("all rows need one type and shape; see --cast and --columns")
+                }
+                _ => error,
+            })?,
+            None => self.writer.set_schema(self.schema_of(&batch)?)?,
+        }
+        self.writer.write(&batch)
+    }
+
+    /// Does nothing if the column was left out.
+    pub(super) fn set_logical_type(&mut self, column: &str, logical_type: LogicalType) -> Result<()> {
+        let is_kept =
+            self.writer.schema().is_some_and(|schema| schema.field(column).is_ok_and(|field| field.depth() > 0));
+        if is_kept { self.writer.set_logical_type(column, logical_type) } else { Ok(()) }
+    }
+
+    fn schema_of(&self, batch: &Batch) -> Result<Schema> {
+        Schema::new(batch.columns().map(|(name, column)| {
+            let entries = self.column_metadata.get(name).into_iter().flatten();
+            entries.fold(Field::of(name, column), |field, (key, value)| field.with_metadata(key, value))
+        }))
+    }
+}
+
+/// Whether a key of metadata means something only in the dataset that holds it.
+fn is_own_key(key: &str) -> bool {
+    key.starts_with("resview.")
+}

@@ -1,0 +1,114 @@
+//! A file to import, and streams of its bytes.
+
+use std::fs::File;
+use std::io::{self, BufReader, Read};
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+
+use flate2::bufread::MultiGzDecoder;
+
+use crate::error::{InFile, ensure, err};
+use crate::storage::{ReadAt, open_regular};
+use crate::{Error, Progress, Result};
+
+pub(super) type Stream = Box<dyn Read + Send>;
+
+/// A file is open only while it is read, so that an import can have any number of them.
+#[derive(Clone, Debug)]
+pub(super) struct Source {
+    pub(super) path: Arc<Path>,
+    pub(super) len: u64,
+    pub(super) is_gzipped: bool,
+}
+
+impl Source {
+    pub(super) fn new(path: &Path) -> Result<Self> {
+        let (file, len) = open_regular(path)?;
+        let mut start = Vec::new();
+        file.take(3).read_to_end(&mut start).in_file(path)?;
+        Ok(Self { path: path.into(), len, is_gzipped: start == [0x1f, 0x8b, 8] })
+    }
+
+    /// In lower case, and without a `.gz` after it.
+    pub(super) fn extension(&self) -> String {
+        extension_of(&self.path)
+    }
+
+    pub(super) fn open(&self) -> Result<Arc<File>> {
+        let (file, len) = open_regular(&self.path)?;
+        ensure!(len == self.len, Changed, "the file changed while it was being read");
+        Ok(Arc::new(file))
+    }
+
+    /// For a format that is read out of order.
+    pub(super) fn open_plain(&self) -> Result<Arc<File>> {
+        ensure!(!self.is_gzipped, Unsupported, "this format cannot be read while gzipped; run gunzip first");
+        self.open()
+    }
+
+    /// The contents, without their gzip. Progress counts the bytes as stored.
+    pub(super) fn stream(&self, progress: &Progress) -> Result<Stream> {
+        let stored = Span::new(self.open()?, 0..self.len, progress);
+        Ok(if self.is_gzipped { gunzip(stored) } else { Box::new(stored) })
+    }
+}
+
+pub(super) fn extension_of(path: &Path) -> String {
+    let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+    name.strip_suffix(".gz").unwrap_or(&name).rsplit_once('.').map_or("", |(_, extension)| extension).to_owned()
+}
+
+pub(super) fn gunzip(stored: Span) -> Stream {
+    Box::new(MultiGzDecoder::new(BufReader::with_capacity(128 << 10, stored)))
+}
+
+/// Part of a file, read in order. It shares no position with other readers of the file.
+pub(super) struct Span {
+    file: Arc<File>,
+    range: Range<u64>,
+    progress: Progress,
+}
+
+impl Span {
+    pub(super) fn new(file: Arc<File>, range: Range<u64>, progress: &Progress) -> Self {
+        Self { file, range, progress: progress.clone() }
+    }
+}
+
+impl Read for Span {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let len = buffer.len().min(self.range.end.saturating_sub(self.range.start) as usize);
+        let count = self.file.read_some(&mut buffer[..len], self.range.start)?;
+        if count == 0 && len > 0 {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+        self.range.start += count as u64;
+        self.progress.advance(count as u64).map_err(io::Error::other)?;
+        Ok(count)
+    }
+}
+
+/// The error behind a failed read of a [`Stream`].
+pub(super) fn from_io(error: io::Error) -> Error {
+    let is_bad_data = matches!(error.kind(), io::ErrorKind::InvalidData | io::ErrorKind::InvalidInput);
+    match error.downcast::<Error>() {
+        Ok(own) => own,
+        Err(error) if is_bad_data && error.raw_os_error().is_none() => err!(Malformed, "{error}"),
+        Err(error) => error.into(),
+    }
+}
+
+pub(super) fn read_array<const N: usize>(stream: &mut impl Read) -> Result<[u8; N]> {
+    let mut bytes = [0; N];
+    stream.read_exact(&mut bytes).map_err(from_io)?;
+    Ok(bytes)
+}
+
+/// The next `len` bytes. Memory grows only as they arrive, so a false length costs nothing.
+pub(super) fn read_vec(stream: &mut impl Read, len: usize) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    stream.take(len as u64).read_to_end(&mut bytes).map_err(from_io)?;
+    ensure!(bytes.len() == len, Truncated, "the file ends {} bytes into a header of {len}", bytes.len());
+    Ok(bytes)
+}

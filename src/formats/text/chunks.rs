@@ -1,0 +1,190 @@
+//! Cutting text into chunks that end where a record ends.
+
+use std::io::Read;
+
+use encoding_rs::{Encoding, UTF_8};
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use memchr::{memchr_iter, memchr2, memrchr2};
+
+use crate::error::{InFile, err};
+use crate::formats::ImportOptions;
+use crate::formats::limits::MAX_LINE_BYTES;
+use crate::formats::pipeline::flatten;
+use crate::formats::source::{Source, Stream, from_io};
+use crate::{Progress, Result};
+
+const CHUNK_BYTES: usize = 1 << 20;
+
+/// UTF-8 from the named encoding, or from the one that a byte-order mark declares.
+pub(crate) fn decode(bytes: Stream, label: Option<&str>) -> Result<Stream> {
+    let find = |label: &str| {
+        let unknown = || err!(InvalidArgument, "unknown encoding {label:?}; try windows-1252, utf-16le or shift_jis");
+        Encoding::for_label_no_replacement(label.as_bytes()).ok_or_else(unknown)
+    };
+    // UTF-8 passes through as it is, so that a bad byte is reported and not replaced.
+    let encoding = label.map(find).transpose()?.filter(|&encoding| encoding != UTF_8);
+    let mut builder = DecodeReaderBytesBuilder::new();
+    Ok(Box::new(builder.encoding(encoding).bom_override(true).utf8_passthru(true).strip_bom(true).build(bytes)))
+}
+
+/// Whole records.
+pub(super) struct Chunk {
+    pub(super) bytes: Vec<u8>,
+    pub(super) first_line: u64,
+}
+
+impl Chunk {
+    pub(super) fn check_utf8(&self) -> Result<()> {
+        check_utf8(&self.bytes, self.first_line)
+    }
+
+    /// The lines that are not blank, trimmed, with their numbers.
+    pub(super) fn lines(&self) -> impl Iterator<Item = (u64, &[u8])> {
+        let mut rest = &self.bytes[..];
+        let lines = std::iter::from_fn(move || {
+            let (line, after) = (!rest.is_empty()).then(|| split_line(rest))?;
+            rest = after;
+            Some(line.trim_ascii())
+        });
+        (self.first_line..).zip(lines).filter(|(_, line)| !line.is_empty())
+    }
+}
+
+pub(super) fn check_utf8(bytes: &[u8], first_line: u64) -> Result<()> {
+    let valid = Encoding::utf8_valid_up_to(bytes);
+    bytes.get(valid).map_or(Ok(()), |byte| {
+        let cause = "is not UTF-8; name the file's encoding, as in --encoding windows-1252";
+        Err(err!(Malformed, "byte {byte:#04x} {cause}").at_line(first_line + count_line_ends(&bytes[..valid])))
+    })
+}
+
+/// The first line without its end, and the lines after it.
+pub(super) fn split_line(bytes: &[u8]) -> (&[u8], &[u8]) {
+    let end = memchr2(b'\n', b'\r', bytes).unwrap_or(bytes.len());
+    (&bytes[..end], &bytes[end + line_end_len(&bytes[end..])..])
+}
+
+/// The length of the LF, CRLF or CR that starts `bytes`.
+#[inline]
+pub(super) fn line_end_len(bytes: &[u8]) -> usize {
+    match bytes {
+        [b'\r', b'\n', ..] => 2,
+        [b'\r' | b'\n', ..] => 1,
+        _ => 0,
+    }
+}
+
+pub(super) fn count_line_ends(bytes: &[u8]) -> u64 {
+    let lone_returns = memchr_iter(b'\r', bytes).filter(|&at| bytes.get(at + 1) != Some(&b'\n')).count();
+    (memchr_iter(b'\n', bytes).count() + lone_returns) as u64
+}
+
+/// Where the last whole line ends.
+pub(super) fn after_last_line(bytes: &[u8]) -> Option<usize> {
+    memrchr2(b'\n', b'\r', bytes).map(|at| at + 1)
+}
+
+/// One file's text, from the top down.
+pub(super) struct Chunks {
+    text: Stream,
+    pending: Vec<u8>,
+    /// The line at the start of `pending`.
+    line: u64,
+    is_at_end: bool,
+    footer_lines: usize,
+}
+
+impl Chunks {
+    /// Opens a file and passes the lines that the options skip.
+    pub(super) fn open(source: &Source, options: &ImportOptions, progress: &Progress) -> Result<Self> {
+        let text = decode(source.stream(progress)?, options.encoding.as_deref())?;
+        let mut chunks =
+            Self { text, pending: Vec::new(), line: 1, is_at_end: false, footer_lines: options.skip_footer };
+        while chunks.line <= options.skip_rows as u64 {
+            let unskipped = options.skip_rows + 1 - chunks.line as usize;
+            let lines = chunks.peek(after_last_line)?;
+            if lines.is_empty() {
+                break;
+            }
+            let rest = (0..unskipped.min(lines.len())).fold(lines, |rest, _| split_line(rest).1);
+            let skipped = lines.len() - rest.len();
+            chunks.take(skipped);
+        }
+        Ok(chunks)
+    }
+
+    pub(super) fn line(&self) -> u64 {
+        self.line
+    }
+
+    /// The next chunk, left in place; empty at the end. `cut` finds where the last whole record of some text ends.
+    pub(super) fn peek(&mut self, cut: impl Fn(&[u8]) -> Option<usize>) -> Result<&[u8]> {
+        let mut wanted = CHUNK_BYTES;
+        loop {
+            self.fill(wanted)?;
+            let body = self.before_footer();
+            if let Some(end) = if self.is_at_end { Some(body) } else { cut(&self.pending[..body]) } {
+                return Ok(&self.pending[..end]);
+            }
+            if self.pending.len() >= MAX_LINE_BYTES {
+                let cause = format!("a record is longer than the limit of {} MiB", MAX_LINE_BYTES >> 20);
+                return Err(err!(Limit, "{cause}; is a quote left open?").at_line(self.line));
+            }
+            wanted = (2 * self.pending.len()).min(MAX_LINE_BYTES);
+        }
+    }
+
+    /// Removes text that [`peek`](Self::peek) has shown.
+    pub(super) fn take(&mut self, len: usize) -> Chunk {
+        let mut rest = Vec::with_capacity(CHUNK_BYTES);
+        rest.extend_from_slice(&self.pending[len..]);
+        self.pending.truncate(len);
+        let chunk = Chunk { bytes: std::mem::replace(&mut self.pending, rest), first_line: self.line };
+        self.line += count_line_ends(&chunk.bytes);
+        chunk
+    }
+
+    /// All the remaining chunks. Stop at the first error.
+    pub(super) fn rest(mut self, cut: impl Fn(&[u8]) -> Option<usize>) -> impl Iterator<Item = Result<Chunk>> {
+        std::iter::from_fn(move || match self.peek(&cut).map(<[u8]>::len) {
+            Ok(0) => None,
+            Ok(len) => Some(Ok(self.take(len))),
+            Err(error) => Some(Err(error)),
+        })
+    }
+
+    fn fill(&mut self, len: usize) -> Result<()> {
+        let missing = len.saturating_sub(self.pending.len());
+        if !self.is_at_end {
+            self.pending.reserve_exact(missing);
+            let read = self.text.by_ref().take(missing as u64).read_to_end(&mut self.pending);
+            self.is_at_end = read.map_err(from_io)? < missing;
+        }
+        Ok(())
+    }
+
+    /// How much of the pending text is certain not to be footer, or the first half of a CRLF.
+    fn before_footer(&self) -> usize {
+        let mut body = &self.pending[..];
+        if !self.is_at_end {
+            body = body.strip_suffix(b"\r").unwrap_or(body);
+        }
+        for _ in 0..self.footer_lines.min(body.len()) {
+            let filled = body.iter().rposition(|byte| !b" \t\r\n,;|".contains(byte)).unwrap_or(0);
+            body = &body[..after_last_line(&body[..filled]).unwrap_or(0)];
+        }
+        body.len()
+    }
+}
+
+/// The chunks of each file in turn, for formats with a record on each line.
+pub(super) fn line_chunks<'a>(
+    sources: &'a [Source],
+    options: &ImportOptions,
+    progress: &Progress,
+) -> impl Iterator<Item = Result<(&'a Source, Chunk)>> + Send {
+    sources.iter().flat_map(move |source| {
+        let chunks = flatten(Chunks::open(source, options, progress).map(|chunks| chunks.rest(after_last_line)));
+        chunks.map(move |chunk| Ok((source, chunk.in_file(&source.path)?)))
+    })
+}
