@@ -145,13 +145,13 @@ impl<S: Space> Loader<S> {
     }
 
     fn wait_until(&mut self, timeout: Option<Duration>) -> bool {
-        if self.pipeline.as_ref().is_some_and(Pipeline::is_orphaned) {
-            self.pipeline = None;
-        }
         let is_ready =
             |loader: &Self| loader.failure.is_some() || loader.pipeline.as_ref().is_some_and(Pipeline::has_batch);
         if is_ready(self) {
             return true;
+        }
+        if self.pipeline.as_ref().is_some_and(Pipeline::is_orphaned) {
+            self.pipeline = None;
         }
         let start = Instant::now();
         let deadline = timeout.and_then(|timeout| start.checked_add(timeout));

@@ -111,7 +111,7 @@ impl<S: Space> Pipeline<S> {
 
     pub(super) fn take_batch(&mut self) -> Option<Batch<S>> {
         let batch = self.delivery.batches.pop_front()?;
-        if !self.has_batch() {
+        if !self.has_batch() && !self.is_orphaned() {
             self.exchange.release(self.delivery.bytes);
         }
         Some(batch)
