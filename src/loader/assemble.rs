@@ -3,13 +3,37 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use super::allowance::{Allowance, Side};
 use super::feed::Draw;
 use super::gather::{self, Span, Structure};
-use super::pipeline::{Allowance, Side};
+use super::part::Part;
 use super::selection::{Choice, Form, Selection};
 use crate::compute::{Cpu, Scaling};
 use crate::resource::Pool;
 use crate::{Array, Batch, Column, DType, Element, Host, RefResourceView, RefResourceViewMut, Result, Space};
+
+/// Where batches live.
+pub(super) struct Destination<S: Space> {
+    /// Makes the pools for one run of the threads, which keep at most this many unused bytes.
+    pub(super) open: Box<dyn Fn(usize) -> Assemblers<S> + Send + Sync>,
+    /// The structure of a dataset whose values stay on the device, and its size.
+    pub(super) resident: Option<(Arc<Part>, u64)>,
+    /// Bounds the number of buffers in flight when batches are small.
+    pub(super) most_steps_per_job: u64,
+}
+
+impl Destination<Host> {
+    pub(super) fn host() -> Self {
+        let open = Box::new(|idle_bytes| -> Assemblers<Host> {
+            let pool = Pool::host(idle_bytes);
+            Arc::new(move || Ok(Box::new(HostAssembler { pool: pool.clone(), batches: VecDeque::new() })))
+        });
+        Self { open, resident: None, most_steps_per_job: 256 }
+    }
+}
+
+/// Makes each gatherer's assembler, on that gatherer's thread.
+pub(super) type Assemblers<S> = Arc<dyn Fn() -> Result<Box<dyn Assembler<S>>> + Send + Sync>;
 
 /// One gatherer's way of making batches.
 pub(super) trait Assembler<S: Space> {
@@ -131,15 +155,9 @@ fn add_column<T: Target>(
 }
 
 /// Makes batches in recycled host memory.
-pub(super) struct HostAssembler {
+struct HostAssembler {
     pool: Pool,
     batches: VecDeque<Batch>,
-}
-
-impl HostAssembler {
-    pub(super) fn new(pool: Pool) -> Self {
-        Self { pool, batches: VecDeque::new() }
-    }
 }
 
 impl Assembler<Host> for HostAssembler {

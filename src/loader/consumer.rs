@@ -5,16 +5,16 @@ use std::iter::FusedIterator;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::assemble::{Assembler, HostAssembler};
+use super::assemble::Destination;
 use super::options::LoaderOptions;
-use super::pipeline::{Assemblers, Destination, Pipeline};
+use super::pipeline::Pipeline;
 use super::plan::Plan;
 use super::sizes::Totals;
 use super::source::Source;
 use super::state::{State, WindowShape};
+use super::take::Taker;
 use crate::dataset::{ContentId, Dataset};
 use crate::error::{InFile, ensure};
-use crate::resource::Pool;
 use crate::{Batch, Error, Host, Result, Space};
 
 /// One rank's batches of a dataset, epoch after epoch.
@@ -26,6 +26,7 @@ use crate::{Batch, Error, Host, Result, Space};
 pub struct Loader<S: Space = Host> {
     // Declared first, so that its threads have stopped when the rest is dropped.
     pipeline: Option<Pipeline<S>>,
+    taker: Option<Taker<S>>,
     source: Arc<Source>,
     totals: Totals,
     options: LoaderOptions,
@@ -57,14 +58,7 @@ impl Loader {
     /// Fails if the options do not suit the dataset, or the memory budget is too small for them. If the dataset has
     /// ragged columns and is not shuffled in full, this reads their offsets.
     pub fn new(dataset: &Dataset, options: &LoaderOptions) -> Result<Self> {
-        Self::delivering(dataset, options, |_, _| {
-            let open = Box::new(|idle_bytes| {
-                let pool = Pool::host(idle_bytes);
-                Arc::new(move || Ok(Box::new(HostAssembler::new(pool.clone())) as Box<dyn Assembler<Host>>))
-                    as Assemblers<Host>
-            });
-            Ok(Destination { open, resident: None })
-        })
+        Self::delivering(dataset, options, |_, _| Ok(Destination::host()))
     }
 }
 
@@ -92,10 +86,11 @@ impl<S: Space> Loader<S> {
             check_same_data(&fresh, &state)?;
             let totals = Totals::measure(&source, &options.progress)?;
             let destination = destination(&source, &totals)?;
-            let plan = Plan::new(&source, &totals, options, &state, destination.resident_bytes())?;
+            let plan = Plan::new(&source, &totals, options, &state, &destination)?;
             let (options, stats) = (options.clone(), Stats::default());
             Ok::<_, Error>(Self {
                 pipeline: None,
+                taker: None,
                 source,
                 totals,
                 options,
@@ -168,6 +163,21 @@ impl<S: Space> Loader<S> {
         is_ready(self)
     }
 
+    /// The rows, or token windows, with these numbers, as a batch like any other: padded, converted and on the device
+    /// as the options say. The position in the epoch stays as it is.
+    ///
+    /// Rows are read one by one on this thread, so this suits data that the page cache holds. The batch may have any
+    /// size, and is outside the memory budget.
+    pub fn take(&mut self, rows: &[u64]) -> Result<Batch<S>> {
+        let Self { taker, source, plan, destination, .. } = self;
+        let mut take = || {
+            // It is not put back after an error, which it would remember.
+            let kept = taker.take().map_or_else(|| Taker::new(source, plan, destination), Ok)?;
+            kept.take(source, plan, rows).inspect(|_| *taker = Some(kept))
+        };
+        take().in_file(source.dataset.path())
+    }
+
     /// The present epoch, counted from 0.
     pub fn epoch(&self) -> u64 {
         self.state.epoch
@@ -225,8 +235,7 @@ impl<S: Space> Loader<S> {
         check_same_data(&self.state, state).in_file(path)?;
         let layout = |state: &State| (state.shuffle, state.chunk_bytes, state.lanes);
         if layout(state) != layout(&self.state) {
-            let resident = self.destination.resident_bytes();
-            self.plan = Plan::new(&self.source, &self.totals, &self.options, state, resident).in_file(path)?;
+            self.plan = Plan::new(&self.source, &self.totals, &self.options, state, &self.destination).in_file(path)?;
         }
         if *state != self.state {
             (self.pipeline, self.failure, self.state) = (None, None, state.clone());
@@ -237,12 +246,6 @@ impl<S: Space> Loader<S> {
     /// Counters that tell whether loading is the bottleneck.
     pub fn stats(&self) -> Stats {
         Stats { bytes_read: self.source.bytes_read(), ..self.stats }
-    }
-}
-
-impl<S: Space> Destination<S> {
-    fn resident_bytes(&self) -> Option<u64> {
-        self.resident.as_ref().map(|&(_, bytes)| bytes)
     }
 }
 

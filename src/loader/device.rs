@@ -6,17 +6,22 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use super::assemble::{Assembler, Target, Values, assemble};
+use super::allowance::{Allowance, Side};
+use super::assemble::{Assembler, Assemblers, Destination, Target, Values, assemble};
 use super::feed::Draw;
 use super::part::Part;
-use super::pipeline::{Allowance, Assemblers, Destination, Side};
 use super::resident::Resident;
 use super::selection::Selection;
 use super::{Loader, LoaderOptions};
 use crate::compute::{Queue, Queued, Scaling};
 use crate::cuda::{Device, DeviceResource, PinnedResource, Stream};
 use crate::resource::Pool;
-use crate::{Batch, Column, DType, Dataset, RefResourceView, RefResourceViewMut, Result};
+use crate::{Batch, Column, DType, Dataset, MallocResource, RefResourceView, RefResourceViewMut, Resource, Result};
+
+/// The driver sends this much from ordinary memory without waiting, and pinning it would cost more than it saves.
+const UNPINNED_BYTES: usize = 64 << 10;
+/// Each buffer in flight is an allocation by the driver, which is slow to make and to free.
+const MOST_STEPS_PER_JOB: u64 = 16;
 
 impl Loader<Device> {
     /// As [`Loader::new`], with batches in the memory of `device`. Columns cross the bus in their stored type and are
@@ -49,7 +54,7 @@ fn destination(
 ) -> Destination<Device> {
     let open = Box::new(move |idle_bytes| {
         let pools = Pools {
-            pinned: Pool::new(idle_bytes, move |len| Ok(Box::new(PinnedResource::zeroed(device, len)?))),
+            staging: Pool::new(idle_bytes, move |len| staging_buffer(device, len)),
             device: Pool::new(idle_bytes, move |len| Ok(Box::new(DeviceResource::for_overwrite(device, len)?))),
         };
         let resident = values.clone();
@@ -59,12 +64,19 @@ fn destination(
                 as Box<dyn Assembler<Device>>)
         }) as Assemblers<Device>
     });
-    Destination { open, resident: structure }
+    Destination { open, resident: structure, most_steps_per_job: MOST_STEPS_PER_JOB }
+}
+
+fn staging_buffer(device: Device, len: usize) -> Result<Box<dyn Resource>> {
+    Ok(match len {
+        0..=UNPINNED_BYTES => Box::new(MallocResource::zeroed(len)?),
+        _ => Box::new(PinnedResource::zeroed(device, len)?),
+    })
 }
 
 #[derive(Clone)]
 struct Pools {
-    pinned: Pool,
+    staging: Pool,
     device: Pool,
 }
 
@@ -106,7 +118,7 @@ impl Target for DeviceTarget<'_, '_> {
     type Space = Device;
 
     fn stage(&mut self, len: usize) -> Result<RefResourceViewMut<u8>> {
-        self.allowance.take(Side::Host, &self.pools.pinned, len)
+        self.allowance.take(Side::Host, &self.pools.staging, len)
     }
 
     fn place(&mut self, staged: RefResourceView<u8>) -> Result<RefResourceView<u8, Device>> {

@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
+use super::allowance::list_for;
 use super::gather::{self, Span};
 use super::order::{Order, Piece, Steps};
 use super::pages::PageTable;
@@ -28,6 +29,10 @@ impl Held {
 
     pub(super) fn is_set_aside(&self) -> bool {
         self.first_place.is_some()
+    }
+
+    pub(super) fn is_read(&self) -> bool {
+        self.parts.get().is_some()
     }
 
     /// Reads the piece, or waits for the thread that does.
@@ -79,7 +84,7 @@ impl Feed {
         position: u64,
     ) -> Result<Draw<'a>> {
         let share = steps.share_at(position);
-        let mut picks: Vec<(&Held, u64)> = Vec::with_capacity((share.part.end - share.part.start) as usize);
+        let mut picks: Vec<(&Held, u64)> = list_for((share.part.end - share.part.start) as usize)?;
         let mut ahead = pieces;
         order.for_each_run(&share, |mut run| {
             while !run.is_empty() {
@@ -93,15 +98,32 @@ impl Feed {
         });
         let mut repeated = Vec::new();
         if let Some(slots) = steps.padding(&share) {
-            (picks, repeated) = slots.map(|(index, is_repeat)| (picks[index], Bool::from(is_repeat))).unzip();
+            let mut padded = (list_for(steps.batch_size as usize)?, list_for(steps.batch_size as usize)?);
+            padded.extend(slots.map(|(index, is_repeat)| (picks[index], Bool::from(is_repeat))));
+            (picks, repeated) = padded;
         }
         self.locate(source, &picks).map(|draw| Draw { repeated, ..draw })
     }
 
+    /// The rows of some pieces of one row each.
+    pub(super) fn draw_whole<'a>(&'a self, source: &Source, pieces: &'a [Held]) -> Result<Draw<'a>> {
+        let mut picks = list_for(pieces.len())?;
+        picks.extend(pieces.iter().map(|held| (held, held.piece.places.start)));
+        self.locate(source, &picks)
+    }
+
+    /// Counts a batch's bytes as read if they came from a mapping. Others were counted when they were read.
+    pub(super) fn count_gathered(&self, source: &Source, bytes: usize) {
+        if matches!(self, Self::Pages(table) if table.is_mapped()) {
+            source.count_read(bytes);
+        }
+    }
+
     fn locate<'a>(&'a self, source: &Source, picks: &[(&'a Held, u64)]) -> Result<Draw<'a>> {
-        let rows: Vec<u64> = picks.iter().map(|(held, place)| held.piece.row_at(*place)).collect();
+        let mut rows: Vec<u64> = list_for(picks.len())?;
+        rows.extend(picks.iter().map(|(held, place)| held.piece.row_at(*place)));
         let (len, stride) = (source.selection.units_per_row(), source.selection.stride());
-        let mut spans = Vec::with_capacity(rows.len() + usize::from(len > 1) * 8);
+        let mut spans = list_for(rows.len() + usize::from(len > 1) * 8)?;
         match self {
             Self::Pages(table) => {
                 for row in &rows {

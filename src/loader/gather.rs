@@ -5,6 +5,7 @@
 
 use std::ops::Range;
 
+use super::allowance::list_for;
 use super::part::{Part, bad_offsets, span_of};
 use super::selection::{Choice, Padded};
 use crate::error::ensure;
@@ -76,7 +77,7 @@ fn count_items(spans: &[Span<'_>]) -> usize {
 }
 
 fn offsets_over<'a>(choice: &Choice, level: usize, spans: &[Span<'a>]) -> Result<Vec<&'a [[u8; 8]]>> {
-    let mut sources = Vec::with_capacity(spans.len());
+    let mut sources = list_for(spans.len())?;
     for span in spans {
         let source = span.part.buffers[choice.data_buffer(level)].offsets(span.items.clone())?;
         prefetch(&source[0][0]);
@@ -111,7 +112,7 @@ fn split_front<'a>(bytes: &mut &'a mut [u8], len: usize) -> &'a mut [u8] {
 }
 
 fn value_sources<'a>(choice: &Choice, spans: &[Span<'a>]) -> Result<Vec<&'a [u8]>> {
-    let (buffer, mut sources) = (choice.data_buffer(choice.unit.depth), Vec::with_capacity(spans.len()));
+    let (buffer, mut sources) = (choice.data_buffer(choice.unit.depth), list_for(spans.len())?);
     for span in spans {
         sources.push(span.part.buffers[buffer].items(span.items.clone(), choice.item_bytes)?);
     }

@@ -26,6 +26,7 @@
 //! # Ok::<(), resview::Error>(())
 //! ```
 
+mod allowance;
 mod assemble;
 mod consumer;
 #[cfg(feature = "cuda")]
@@ -46,6 +47,7 @@ mod selection;
 mod sizes;
 mod source;
 mod state;
+mod take;
 
 pub use consumer::{Batches, Loader, Stats};
 pub use options::{LastBatch, LoaderOptions, Padding, Shuffle};

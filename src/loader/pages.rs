@@ -13,6 +13,16 @@ use crate::{RefResourceView, Result};
 /// Beyond this many files, verifying a span may mean opening its file again, so the spans are larger.
 const FILES_THAT_STAY_OPEN: usize = 32;
 const LARGE_SPAN_BYTES: usize = 1 << 20;
+/// Well within the kernel's limit on mappings.
+const MAX_MAPPED_FILES: usize = 8 << 10;
+
+/// Whether the dataset has rows, and all its files can stay mapped at once.
+pub(super) fn can_map(dataset: &Dataset) -> Result<bool> {
+    let files = dataset.files();
+    Ok(files.rows() > 0
+        && files.count() <= MAX_MAPPED_FILES
+        && files.get(files.holding(0))?.mapped_resource().is_some())
+}
 
 /// A page, and the units that it holds.
 pub(super) struct PageAt {

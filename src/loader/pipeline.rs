@@ -6,29 +6,17 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::Instant;
 
-use super::assemble::Assembler;
+use super::allowance::Allowance;
+use super::assemble::{Assembler, Assemblers, Destination};
 use super::exchange::{Delivery, Exchange};
 use super::feed::Feed;
 use super::pages::PageTable;
-use super::part::Part;
 use super::plan::{Plan, Supply};
 use super::planner::{Job, Planner};
 use super::source::Source;
 use super::state::State;
-use crate::error::ensure;
-use crate::resource::{Arena, Pool};
-use crate::{Batch, RefResourceViewMut, Result, Space};
-
-/// Makes each gatherer's assembler, on that gatherer's thread.
-pub(super) type Assemblers<S> = Arc<dyn Fn() -> Result<Box<dyn Assembler<S>>> + Send + Sync>;
-
-/// Where batches live.
-pub(super) struct Destination<S: Space> {
-    /// Makes the pools for one run of the threads, which keep at most this many unused bytes.
-    pub(super) open: Box<dyn Fn(usize) -> Assemblers<S> + Send + Sync>,
-    /// The structure of a dataset whose values stay on the device, and its size.
-    pub(super) resident: Option<(Arc<Part>, u64)>,
-}
+use crate::resource::Arena;
+use crate::{Batch, Result, Space};
 
 pub(super) struct Shared {
     pub(super) source: Arc<Source>,
@@ -149,6 +137,13 @@ fn gather<S: Space>(shared: &Shared, exchange: &Exchange<Batch<S>>, assemblers: 
                 Some(assembler) => assembler,
                 None => assembler.insert(assemblers()?),
             };
+            if shared.arena.is_some() {
+                // Piece by piece, so that a stop waits for one read and not for a whole window.
+                for piece in job.pieces.iter().filter(|piece| !piece.is_read()) {
+                    exchange.check_running()?;
+                    shared.feed.prepare(&shared.source, piece);
+                }
+            }
             let started = (0..job.steps).try_for_each(|step| {
                 exchange.check_running()?;
                 // Rows that are larger than expected are handed over early, so that the memory they take stays bounded.
@@ -180,65 +175,8 @@ fn start_batch<S: Space>(
 ) -> Result<()> {
     let Shared { source, plan, feed, .. } = shared;
     let draw = feed.draw(source, &plan.steps, &job.order, &job.pieces, plan.steps.advance(job.position, step))?;
-    allowance.batch = [0; 2];
-    allowance.gathered_bytes = 0;
+    allowance.start_batch();
     assembler.add(&source.selection, draw, allowance)?;
-    if matches!(feed, Feed::Pages(table) if table.is_mapped()) {
-        source.count_read(allowance.gathered_bytes);
-    }
+    feed.count_gathered(source, allowance.gathered_bytes);
     Ok(())
-}
-
-/// The budget bounds host memory and device memory each by itself.
-#[derive(Clone, Copy)]
-pub(super) enum Side {
-    Host,
-    #[cfg(feature = "cuda")]
-    Device,
-}
-
-/// The memory that one job may take for its batches.
-pub(super) struct Allowance<'a> {
-    plan: &'a Plan,
-    grant: &'a dyn Fn(usize) -> Result<()>,
-    granted: usize,
-    /// By side, what was taken of that, and what the present batch took.
-    used: [usize; 2],
-    batch: [usize; 2],
-    is_overdrawn: bool,
-    /// The stored bytes that went into the present batch.
-    pub(super) gathered_bytes: usize,
-}
-
-impl<'a> Allowance<'a> {
-    fn new(plan: &'a Plan, grant: &'a dyn Fn(usize) -> Result<()>, granted: usize) -> Self {
-        let used = [plan.job_overhead_bytes, 0];
-        Self { plan, grant, granted, used, batch: [0; 2], is_overdrawn: false, gathered_bytes: 0 }
-    }
-
-    /// A buffer from `pool`, once the budget has room for it.
-    pub(super) fn take<S: Space>(&mut self, side: Side, pool: &Pool, len: usize) -> Result<RefResourceViewMut<u8, S>> {
-        let (side, bytes) = (side as usize, Pool::capacity_for(len));
-        self.batch[side] = self.batch[side].saturating_add(bytes);
-        let Plan { batch_limit, budget, .. } = self.plan;
-        ensure!(
-            self.batch[side] <= *batch_limit,
-            Limit,
-            "the memory budget of {budget} bytes is too small: it leaves {batch_limit} for a batch, and this one needs \
-             at least {}; raise it or lower the batch size",
-            self.batch[side]
-        );
-        self.used[side] += bytes;
-        if self.used[side] > self.granted {
-            (self.grant)(self.used[side] - self.granted)?;
-            (self.granted, self.is_overdrawn) = (self.used[side], true);
-        }
-        RefResourceViewMut::new(pool.take(len)?)
-    }
-
-    /// Passes everything granted so far on with some batches.
-    fn settle<T>(&mut self, batches: &mut VecDeque<T>) -> Delivery<T> {
-        (self.used, self.is_overdrawn) = ([self.plan.job_overhead_bytes, 0], false);
-        Delivery { batches: std::mem::take(batches), bytes: std::mem::take(&mut self.granted) }
-    }
 }

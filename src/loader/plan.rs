@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
+use super::assemble::Destination;
 use super::options::{LoaderOptions, Shuffle};
 use super::order::{Chunks, Scheme, Steps};
-use super::pages::PageMap;
+use super::pages::{PageMap, can_map};
 use super::selection::{Choice, Form};
 use super::sizes::{Cut, Totals};
 use super::source::{SCRATCH_STEP_BYTES, Source, USUAL_BLOCK_BYTES};
@@ -13,19 +14,16 @@ use crate::error::ensure;
 use crate::parallel::cores;
 use crate::resource::Pool;
 use crate::sys::DIRECT_ALIGNMENT;
-use crate::{MallocResource, Result};
+use crate::{MallocResource, Result, Space};
 
 const DEFAULT_MAX_THREADS: usize = 16;
 /// Enough reads in flight to keep a solid-state disk busy, even with small chunks.
 const MAX_READERS: u64 = 16;
 /// Large enough to hide the cost of waking a thread, and small enough to stay in cache until it is used.
 const JOB_BYTES: u64 = 1 << 20;
-const MAX_STEPS_PER_JOB: u64 = 256;
 /// What is read ahead on top of the next chunk of every lane.
 const READ_AHEAD_BYTES: u64 = 32 << 20;
 const MAX_READ_AHEAD_SLOTS: u64 = 16 << 10;
-/// Well within the kernel's limit on mappings.
-const MAX_MAPPED_FILES: usize = 8 << 10;
 /// From this size a slot has room to read whole blocks in place.
 const IN_PLACE_BYTES: u64 = 64 << 10;
 
@@ -78,13 +76,12 @@ pub(super) struct Plan {
 }
 
 impl Plan {
-    /// `resident` is the host memory that stays in use when the values are on a device.
-    pub(super) fn new(
+    pub(super) fn new<S: Space>(
         source: &Source,
         totals: &Totals,
         options: &LoaderOptions,
         state: &State,
-        resident: Option<u64>,
+        destination: &Destination<S>,
     ) -> Result<Self> {
         let budget = options.memory_budget as u64;
         let steps = Steps {
@@ -102,10 +99,11 @@ impl Plan {
         let rows =
             if source.selection.repeated.is_some() { steps.batch_size } else { steps.batch_size.min(source.rows) };
         let batch_bytes = expected_batch_bytes(source, totals, rows);
-        let steps_per_job = (JOB_BYTES.min(budget / 64) / batch_bytes).clamp(1, MAX_STEPS_PER_JOB);
+        let steps_per_job = (JOB_BYTES.min(budget / 64) / batch_bytes).clamp(1, destination.most_steps_per_job);
         let job_overhead_bytes = rows * BYTES_PER_DRAWN_ROW;
         let job_bytes = (steps_per_job * batch_bytes).saturating_add(job_overhead_bytes);
 
+        let resident = destination.resident.as_ref().map(|&(_, host_bytes)| host_bytes);
         let layout = Layout::choose(source, totals, options, state, resident, job_bytes)?;
         let held = layout.held(&steps, state.lanes.into(), readers + gatherers, budget);
         // The job that the consumer needs next, as much in unused buffers, and with slots as much set aside from them.
@@ -205,7 +203,7 @@ impl Layout {
         let cut = || totals.cut(source, state.chunk_bytes, &options.progress);
         let fits_window = totals.decoded_bytes <= state.chunk_bytes * u64::from(state.lanes);
         let is_full = state.shuffle == Shuffle::Full || (state.shuffle == Shuffle::Window && fits_window);
-        let can_map = files.count() <= MAX_MAPPED_FILES && files.get(files.holding(0))?.mapped_resource().is_some();
+        let can_map = can_map(&source.dataset)?;
         let pages = |mapped| source.page_map().map(|map| Supply::Pages { map, mapped });
         let fits = |bytes: u64| bytes.saturating_add(job_bytes.saturating_mul(8)) <= budget;
 

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::LoaderOptions;
+use super::allowance::list_for;
 use super::assemble::{Target, Values};
 use super::device::DeviceTarget;
 use super::part::{Buffer, Part};
@@ -134,14 +135,15 @@ impl Upload {
                 .copy_to_device(&padded.fill.repeat(fill_bytes / padded.fill.len()), values.part_mut(value_bytes..))?;
         }
         let offsets = items[..choice.unit.depth].iter().map(|&items| {
-            let mut offsets = Vec::with_capacity(items as usize + 1);
+            let mut offsets = list_for(items as usize + 1)?;
             offsets.push(0);
-            offsets
+            Ok(offsets)
         });
         let masks = items.iter().enumerate().map(|(level, &items)| {
-            Vec::with_capacity(if choice.unit.is_nullable(level) && choice.item_bytes > 0 { items as usize } else { 0 })
+            list_for(if choice.unit.is_nullable(level) && choice.item_bytes > 0 { items as usize } else { 0 })
         });
-        Ok(Self { values, unwritten: 0..value_bytes, offsets: offsets.collect(), masks: masks.collect() })
+        let (offsets, masks) = (offsets.collect::<Result<_>>()?, masks.collect::<Result<_>>()?);
+        Ok(Self { values, unwritten: 0..value_bytes, offsets, masks })
     }
 
     /// Adds a page, and returns the bytes that went to the device.
