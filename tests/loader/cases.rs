@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use fastrand::Rng;
-use resview::dataset::IoMode;
+use resview::dataset::{IoMode, WriteOptions};
 use resview::loader::{LastBatch, Loader, LoaderOptions, ROW, Shuffle};
-use resview::{Array, Batch, Column, Dataset, Space};
+use resview::{Array, Batch, Column, Dataset, Space, Writer};
 use tempfile::TempDir;
 
 use crate::{common, reference};
@@ -13,7 +13,7 @@ use crate::{common, reference};
 pub const SHUFFLES: [Shuffle; 3] = [Shuffle::None, Shuffle::Full, Shuffle::Window];
 pub const RULES: [LastBatch; 3] = [LastBatch::Keep, LastBatch::Drop, LastBatch::Pad];
 
-/// Rows, and a file that holds them.
+/// Rows, and a dataset that holds them.
 pub struct Stored {
     pub data: Batch,
     pub path: PathBuf,
@@ -25,6 +25,18 @@ impl Stored {
         let directory = common::scratch();
         let path = directory.path().join("data.resv");
         common::write(&path, &data, page_bytes);
+        Self { data, path, _directory: directory }
+    }
+
+    /// A directory, in which a new file starts at each of the rows `cuts`.
+    pub fn in_files(data: Batch, page_bytes: usize, cuts: &[usize]) -> Self {
+        let directory = common::scratch();
+        let path = directory.path().join("data");
+        for rows in [&[0], cuts, &[data.rows()]].concat().windows(2) {
+            let mut writer = Writer::append_with(&path, &WriteOptions::new().page_bytes(page_bytes)).unwrap();
+            writer.write(&data.slice(rows[0]..rows[1]).unwrap()).unwrap();
+            writer.finish().unwrap();
+        }
         Self { data, path, _directory: directory }
     }
 
@@ -47,7 +59,14 @@ impl Stored {
         let schema = common::random_schema(rng);
         let most_rows = rng.choice([3, 40, 400, 400]).unwrap();
         let rows = rng.usize(..=most_rows);
-        Self::new(common::random_batch(rng, &schema, rows), rng.choice([500, 20_000, 1 << 20]).unwrap())
+        let (data, page_bytes) =
+            (common::random_batch(rng, &schema, rows), rng.choice([500, 20_000, 1 << 20]).unwrap());
+        if rng.u8(..3) > 0 {
+            return Self::new(data, page_bytes);
+        }
+        let mut cuts: Vec<usize> = (0..rng.usize(..4)).map(|_| rng.usize(..=rows)).collect();
+        cuts.sort_unstable();
+        Self::in_files(data, page_bytes, &cuts)
     }
 
     pub fn open(&self, io: IoMode) -> Dataset {

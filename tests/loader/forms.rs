@@ -85,6 +85,38 @@ fn conversion_scales_keeps_missing_values_and_refuses_misfits() {
 }
 
 #[test]
+fn take_gives_any_rows_and_keeps_the_position() {
+    for seed in 0..40 {
+        let rng = &mut Rng::with_seed(seed);
+        let (stored, options) = (Stored::random(rng), options_for(random_order(rng), 3));
+        let mut loader = Loader::new(&stored.open(rng.choice(common::MODES).unwrap()), &options).unwrap();
+        let (count, before) = (loader.rows(), loader.state());
+        let error = loader.take(&[count]).unwrap_err();
+        assert_eq!((error.kind(), error.path()), (ErrorKind::OutOfBounds, Some(&*stored.path)));
+        for len in [0, 1, 50] {
+            let rows: Vec<u64> = (0..count.min(len)).map(|_| rng.u64(..count)).collect();
+            let batch = loader.take(&rows).unwrap();
+            assert_eq!(row_numbers(&batch), rows);
+            stored.check(&batch);
+        }
+        assert_eq!(loader.state(), before);
+    }
+}
+
+#[test]
+fn take_repeats_a_batch_in_every_form() {
+    let stored = Stored::ragged((0..200).map(|row| row * 31 % 17), 300);
+    let options = LoaderOptions::new(20).row_numbers(true).last(LastBatch::Pad).convert("x", DType::I64, Scaling::NONE);
+    for options in [options.clone().pad("x", Padding::longest().fill(9)), options.token_windows("x", 40, 7)] {
+        for io in common::MODES {
+            let mut loader = Loader::new(&stored.open(io), &options).unwrap();
+            let batch = loader.next_batch().unwrap().unwrap();
+            assert!(loader.take(&row_numbers(&batch)).unwrap() == batch);
+        }
+    }
+}
+
+#[test]
 fn settings_that_make_no_sense_are_refused() {
     use ErrorKind::{InvalidArgument, Limit, UnknownName, Unsupported, ValueOutOfRange};
     let lists = Column::ragged(vec![1u16], vec![0, 1]).unwrap();

@@ -4,11 +4,15 @@
 mod common;
 
 mod cases;
+mod files;
 mod forms;
-#[cfg(feature = "cuda")]
+#[cfg(all(feature = "cuda", target_os = "linux"))]
 mod gpu;
 mod limits;
 mod manners;
 mod order;
+mod pinned;
+#[cfg(target_os = "linux")]
+mod process;
 mod reference;
 mod state;

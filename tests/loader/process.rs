@@ -16,7 +16,9 @@ pub fn alone(name: &str, body: impl FnOnce()) {
         return body();
     }
     let mut command = Command::new(std::env::current_exe().unwrap());
-    let output = command.args(["--exact", name, "--include-ignored", "--nocapture"]).env(MARK, "1").output().unwrap();
+    command.args(["--exact", name, "--include-ignored", "--nocapture"]).env(MARK, "1");
+    // The freed memory that glibc keeps for each thread would look like a leak.
+    let output = command.env("MALLOC_ARENA_MAX", "1").output().unwrap();
     let printed = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
     assert!(output.status.success() && printed.contains(" 1 passed"), "{printed}");
     print!("{printed}");

@@ -5,7 +5,7 @@ use resview::ErrorKind;
 use resview::dataset::IoMode;
 use resview::loader::{Loader, LoaderOptions, State};
 
-use crate::cases::{Stored, row_numbers};
+use crate::cases::Stored;
 
 fn saved() -> (Stored, Vec<u8>) {
     let stored = Stored::new(resview::Batch::new([("x", (0..5000).collect::<Vec<u32>>().into())]).unwrap(), 4096);
@@ -20,24 +20,6 @@ fn saved() -> (Stored, Vec<u8>) {
 fn repair_checksum(bytes: &mut [u8]) {
     let checksum = crc32fast::hash(&bytes[..92]);
     bytes[92..96].copy_from_slice(&checksum.to_le_bytes());
-}
-
-/// These bytes must load, and be followed by these rows, for ever.
-#[test]
-fn a_saved_state_is_pinned() {
-    let (stored, bytes) = saved();
-    let mut pinned = b"RESVLOAD\x01\x00\x02\x05\x00\x00\x00\x00".to_vec();
-    pinned.extend(stored.open(IoMode::Auto).id().to_bytes());
-    pinned.extend([5000u64, 0, 0, 9, 128, 2, 350].into_iter().flat_map(u64::to_le_bytes));
-    pinned.extend([0; 8]);
-    repair_checksum(&mut pinned);
-    assert_eq!(bytes, pinned);
-
-    let state = State::from_bytes(&pinned).unwrap();
-    assert_eq!((state.epoch(), state.position()), (2, 350));
-    let options = LoaderOptions::new(6).row_numbers(true).resume(&state);
-    let batch = Loader::new(&stored.open(IoMode::Auto), &options).unwrap().next_batch().unwrap().unwrap();
-    assert_eq!(row_numbers(&batch), [1005, 4047, 4573, 2331, 2292, 3657]);
 }
 
 #[test]
