@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::Column;
+use crate::error::err;
 use crate::{Bool, DType, MallocResource, RefResourceView, Resource, Result};
 
 /// Collects row ranges from columns of one type.
@@ -54,10 +55,10 @@ impl ColumnBuilder {
         let mut items = rows;
         for level in 0..=self.offsets.len() {
             if let Some(present) = column.validity(level) {
-                self.append_mask(level, &present[items.clone()]);
+                self.append_mask(level, &present[items.clone()])?;
             }
             if level < self.offsets.len() {
-                self.append_offsets(level, &column.offsets()[level][items.start..=items.end]);
+                self.append_offsets(level, &column.offsets()[level][items.start..=items.end])?;
                 items = column.items_under(level, items);
             }
         }
@@ -66,18 +67,22 @@ impl ColumnBuilder {
     }
 
     /// The flags of the items that are appended to this level next.
-    pub(crate) fn append_mask(&mut self, level: usize, present: &[Bool]) {
+    pub(crate) fn append_mask(&mut self, level: usize, present: &[Bool]) -> Result<()> {
         let before = self.items_at(level);
         let own = self.validity[level].get_or_insert_default();
+        make_room(own, before + present.len() - own.len())?;
         own.resize(before, Bool::TRUE);
         own.extend_from_slice(present);
+        Ok(())
     }
 
     /// Appends the lists that `offsets` delimit, wherever they start.
-    pub(crate) fn append_offsets(&mut self, level: usize, offsets: &[u64]) {
+    pub(crate) fn append_offsets(&mut self, level: usize, offsets: &[u64]) -> Result<()> {
         let own = &mut self.offsets[level];
+        make_room(own, offsets.len() - 1)?;
         let shift = own[own.len() - 1].wrapping_sub(offsets[0]);
         own.extend(offsets[1..].iter().map(|offset| offset.wrapping_add(shift)));
+        Ok(())
     }
 
     pub(crate) fn append_values(&mut self, bytes: &[u8], items: usize) -> Result<()> {
@@ -138,4 +143,9 @@ impl ColumnBuilder {
         let offsets = self.offsets.into_iter().map(RefResourceView::from).collect();
         Ok(Column::from_parts(values, offsets, validity, self.template.logical_type().clone()))
     }
+}
+
+fn make_room<T>(items: &mut Vec<T>, more: usize) -> Result<()> {
+    let bytes = (items.len() + more) * size_of::<T>();
+    items.try_reserve(more).map_err(|_| err!(OutOfMemory, "cannot allocate {bytes} bytes for a column"))
 }

@@ -221,13 +221,10 @@ impl DataFile {
         self.load_column_segments(page, column, segments)?;
         let fetch: Fetch<'_> =
             &mut |segment, range| self.read(segment, range, self.random_access(), &self.context.pool);
-        let walked = walk(&column.field, segments, rows, fetch, |found| {
-            match found {
-                Found::Mask(level, present) => builder.append_mask(level, &present),
-                Found::Offsets(level, offsets) => builder.append_offsets(level, &offsets),
-                Found::Values(bytes, items) => builder.append_values(&bytes, items)?,
-            }
-            Ok(())
+        let walked = walk(&column.field, segments, rows, fetch, |found| match found {
+            Found::Mask(level, present) => builder.append_mask(level, &present),
+            Found::Offsets(level, offsets) => builder.append_offsets(level, &offsets),
+            Found::Values(bytes, items) => builder.append_values(&bytes, items),
         });
         walked.map_err(|error| self.locate(error, page, column))
     }
