@@ -3,11 +3,11 @@
 use std::path::Path;
 
 use super::directory::{NewPart, arranged_like};
-use super::file::FileWriter;
+use super::file::{FileSummary, FileWriter};
 use super::{ArraySink, ContentId, Part, Schema, WriteOptions};
 use crate::error::{InFile, err};
 use crate::storage::StagedFile;
-use crate::{Array, Batch, DType, LogicalType, Result};
+use crate::{Array, Batch, DType, LogicalType, Progress, Result};
 
 /// Streams rows and named arrays into a dataset, holding about one page in memory.
 ///
@@ -22,6 +22,7 @@ pub struct Writer {
     part: Option<NewPart>,
     /// The columns of the dataset that is appended to.
     existing: Option<Schema>,
+    progress: Progress,
 }
 
 impl Writer {
@@ -32,7 +33,7 @@ impl Writer {
 
     /// Starts a single-file dataset.
     pub fn create_with(path: impl AsRef<Path>, options: &WriteOptions) -> Result<Self> {
-        Ok(Self { file: FileWriter::new(StagedFile::create(path.as_ref())?, options)?, part: None, existing: None })
+        Self::over(StagedFile::create(path.as_ref())?, None, options)
     }
 
     /// Starts adding to a directory dataset with the default options. A missing directory is made at once, and stays.
@@ -70,8 +71,12 @@ impl Writer {
     /// It does not look at what the directory holds, so the parts must agree on the order of their columns.
     pub fn create_part(directory: impl AsRef<Path>, options: &WriteOptions) -> Result<Self> {
         options.check()?;
-        let (part, file) = NewPart::start(directory.as_ref(), &options.progress)?;
-        Ok(Self { file: FileWriter::new(file, options)?, part: Some(part), existing: None })
+        let (part, file) = NewPart::start(directory.as_ref())?;
+        Self::over(file, Some(part), options)
+    }
+
+    fn over(file: StagedFile, part: Option<NewPart>, options: &WriteOptions) -> Result<Self> {
+        Ok(Self { file: FileWriter::new(file, options)?, part, existing: None, progress: options.progress.clone() })
     }
 
     /// The rows written so far.
@@ -128,9 +133,9 @@ impl Writer {
 
     /// Makes the dataset durable and visible, and returns its id.
     pub fn finish(self) -> Result<ContentId> {
-        let (file, summary) = self.file.finish()?;
+        let (file, summary) = complete(self.file, &self.progress)?;
         match self.part {
-            Some(part) => part.append(file, &summary),
+            Some(part) => part.append(file, &summary, &self.progress),
             None => file.publish().map(|_| summary.id),
         }
     }
@@ -141,13 +146,16 @@ impl Writer {
         let Some(part) = self.part else {
             return Err(err!(InvalidArgument, "a single-file dataset has no parts").in_file(self.file.path()));
         };
-        let (file, summary) = self.file.finish()?;
+        let (file, summary) = complete(self.file, &self.progress)?;
         part.store(file, &summary)
     }
 
-    /// Records what a cache was built from.
-    pub(super) fn set_origin(&mut self, origin: Vec<u8>) {
-        self.set_metadata("resview.origin", origin.into_iter().map(char::from).collect::<String>());
+    /// Publishes a single file with a note of what it was built from. `progress` too can cancel until the rename.
+    pub(super) fn finish_cache(mut self, origin: Vec<u8>, progress: &Progress) -> Result<()> {
+        self.file.set_origin(origin);
+        let (file, _) = complete(self.file, &self.progress)?;
+        progress.advance(0).in_file(file.target())?;
+        file.publish().map(drop)
     }
 
     /// Stores a named array of the type of `array`, whose bytes `fill` supplies.
@@ -159,4 +167,12 @@ impl Writer {
     ) -> Result<()> {
         self.file.write_array(name, (array.dtype(), array.struct_name(), array.shape()), fill)
     }
+}
+
+/// Ends the file and syncs it. That can take long, so a cancellation meanwhile still counts.
+fn complete(file: FileWriter, progress: &Progress) -> Result<(StagedFile, FileSummary)> {
+    let (mut file, summary) = file.finish()?;
+    file.sync()?;
+    progress.advance(0).in_file(file.target())?;
+    Ok((file, summary))
 }

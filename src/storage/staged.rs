@@ -37,6 +37,7 @@ pub(crate) struct StagedFile {
     process: u32,
     written: u64,
     written_back: u64,
+    is_synced: bool,
 }
 
 impl StagedFile {
@@ -51,7 +52,7 @@ impl StagedFile {
         ensure!(replaceable, InvalidArgument, "exists and is not a regular file");
         let temporary = Some(create_locked(&absolute_target)?);
         let (target, process) = (target.to_owned(), std::process::id());
-        Ok(Self { temporary, target, absolute_target, process, written: 0, written_back: 0 })
+        Ok(Self { temporary, target, absolute_target, process, written: 0, written_back: 0, is_synced: false })
     }
 
     /// Makes errors name `shown` in the place of the target.
@@ -70,6 +71,13 @@ impl StagedFile {
 
     pub(crate) fn file(&self) -> &File {
         self.temporary.as_ref().expect("publishing consumes the file").as_file()
+    }
+
+    /// Does the slow step of publishing ahead, so that the caller can still back out after it.
+    pub(crate) fn sync(&mut self) -> Result<()> {
+        self.file().sync_all().in_file(&self.target)?;
+        self.is_synced = true;
+        Ok(())
     }
 
     /// Syncs the contents, renames over the target and syncs the directory.
@@ -96,7 +104,9 @@ impl StagedFile {
 
     fn rename(&mut self, replace: bool) -> io::Result<File> {
         self.check_process()?;
-        self.file().sync_all()?;
+        if !self.is_synced {
+            self.file().sync_all()?;
+        }
         let temporary = self.temporary.take().expect("a file is published once");
         let target = &self.absolute_target;
         let file = if replace { temporary.persist(target) } else { temporary.persist_noclobber(target) }?;
@@ -143,6 +153,7 @@ impl Write for StagedFile {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.check_process()?;
         let count = self.file().write(&bytes[..bytes.len().min(WRITEBACK_BYTES as usize)])?;
+        self.is_synced = false;
         self.written += count as u64;
         // Whole steps only: a page that is still being appended to would stall on its own writeback.
         let settled = self.written / WRITEBACK_BYTES * WRITEBACK_BYTES;

@@ -222,16 +222,19 @@ impl Cache {
     }
 
     fn look(&self, survey: &Survey) -> Result<Found> {
-        let found = self.open_matching(&survey.fingerprint)?;
-        Ok(found.and_then(|dataset| if self.force { Err(Stale::Forced) } else { Ok(dataset) }))
+        match self.open_matching(&survey.fingerprint) {
+            Ok(Ok(_)) if self.force => Ok(Err(Stale::Forced)),
+            // A newer release's file is replaced only on request.
+            Err(error) if self.force && error.kind() == ErrorKind::Unsupported => Ok(Err(Stale::Forced)),
+            found => found,
+        }
     }
 
     fn open_matching(&self, wanted: &Fingerprint) -> Result<Found> {
         let open = || {
             ensure!(!self.path.is_dir(), InvalidArgument, "is a directory, and a cache is a single file");
             let dataset = Dataset::open_with(&self.path, &self.open)?;
-            let origin = dataset.metadata()?.remove("resview.origin").unwrap_or_default();
-            Ok((origin.chars().map(|byte| byte as u8).collect::<Vec<u8>>(), dataset))
+            Ok((dataset.files().get(0)?.origin()?, dataset))
         };
         match open().in_file(&self.path) {
             Ok((origin, dataset)) => Ok(match Fingerprint::decode(&origin) {
@@ -273,14 +276,13 @@ impl Cache {
                 let error = err!(Changed, "this source changed while the cache was being built; nothing was published");
                 Err(error.in_file(&self.sources[position]))
             }
-            None => self.progress.advance(0).in_file(&self.path),
+            None => Ok(()),
         }
     }
 
-    fn publish(&self, mut writer: Writer, survey: &Survey) -> Result<Dataset> {
-        writer.set_origin(survey.fingerprint.encode());
-        let lost = match writer.finish() {
-            Ok(_) => {
+    fn publish(&self, writer: Writer, survey: &Survey) -> Result<Dataset> {
+        let lost = match writer.finish_cache(survey.fingerprint.encode(), &self.progress) {
+            Ok(()) => {
                 // A builder that no lock protects loses its file here, and takes this one.
                 self.remove_leftovers(Duration::ZERO);
                 None

@@ -207,6 +207,8 @@ impl<'a> Commit<'a> {
         } else if !next.bases.is_empty() {
             self.sync_manifests()?;
         }
+        file.sync()?;
+        self.options.progress.advance(0).in_file(self.directory.root())?;
         let claimed = file.claim_name();
         // A network file system can report a failure for a call that took effect.
         self.may_have_landed |= claimed.is_ok() || path.try_exists().unwrap_or(true);

@@ -59,14 +59,13 @@ impl FromStr for Part {
 pub(crate) struct NewPart {
     directory: Directory,
     name: PartName,
-    progress: Progress,
 }
 
 impl NewPart {
-    pub(crate) fn start(path: &Path, progress: &Progress) -> Result<(Self, StagedFile)> {
+    pub(crate) fn start(path: &Path) -> Result<(Self, StagedFile)> {
         let (directory, name) = (Directory::create(path)?, PartName::random());
         let file = StagedFile::create(&directory.part(name))?.shown_as(path);
-        Ok((Self { directory, name, progress: progress.clone() }, file))
+        Ok((Self { directory, name }, file))
     }
 
     /// The dataset's columns, if it has any yet.
@@ -85,12 +84,11 @@ impl NewPart {
     }
 
     /// Stores the file and commits it. If it is certain that it did not land, the file is removed.
-    pub(crate) fn append(&self, file: StagedFile, summary: &FileSummary) -> Result<ContentId> {
-        // The slow step comes before the turn, and the name within it, where no vacuum takes the file for an orphan.
-        file.file().sync_all().in_file(file.target())?;
-        let _turn = self.directory.wait_for_turn(&self.progress)?;
+    pub(crate) fn append(&self, file: StagedFile, summary: &FileSummary, progress: &Progress) -> Result<ContentId> {
+        // The file gets its name within the turn, where no vacuum takes it for an orphan.
+        let _turn = self.directory.wait_for_turn(progress)?;
         let part = self.store(file, summary)?;
-        let options = CommitOptions::new().progress(&self.progress);
+        let options = CommitOptions::new().progress(progress);
         let mut commit = Commit::of_unseen_parts(&self.directory, &options);
         commit.run(&[part]).inspect_err(|_| {
             if !commit.may_have_landed() {

@@ -1,0 +1,244 @@
+//! When a cache is rebuilt, and what it says.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::sync::mpsc;
+use std::time::{Duration, UNIX_EPOCH};
+use std::{io, thread};
+
+use resview::dataset::{Cache, Stale};
+use resview::{Dataset, Error, ErrorKind, Progress};
+
+use crate::common::scratch;
+use crate::rows::{assert_holds, batch, files_in, hidden_in, make_old, scanned, set_modified};
+
+/// Why the cache was built, if it was.
+#[track_caller]
+fn refresh(cache: &Cache) -> Option<Stale> {
+    let (foreseen, mut was_built) = (cache.stale().unwrap(), false);
+    let build = |writer: &mut resview::Writer| {
+        was_built = true;
+        writer.write(&batch(0..100))
+    };
+    let (dataset, reason) = cache.open_or_build(build).unwrap();
+    assert_eq!((dataset.rows(), was_built, &reason), (100, reason.is_some(), &foreseen));
+    reason
+}
+
+/// Writes a file whose time stays the same from one version to the next.
+fn write_source(path: &Path, text: &str) -> PathBuf {
+    fs::create_dir_all(path.parent().unwrap()).unwrap();
+    fs::write(path, text).unwrap();
+    set_modified(path, UNIX_EPOCH + Duration::from_secs(1_000_000));
+    path.to_owned()
+}
+
+#[test]
+fn each_change_rebuilds_once_and_is_named() {
+    let root = scratch();
+    let [a, b] = ["a", "b"].map(|name| write_source(&root.path().join(name), "text"));
+    let cache = Cache::new(root.path().join("new/place/cache.resv")).sources([&a, &b]).key("v1");
+    let rebuilds = |cache: &Cache, reason| assert_eq!([refresh(cache), refresh(cache)], [Some(reason), None]);
+    rebuilds(&cache, Stale::Missing);
+    write_source(&b, "longer text");
+    rebuilds(&cache, Stale::SourceChanged(b.clone()));
+    make_old(&a);
+    rebuilds(&cache, Stale::SourceChanged(a.clone()));
+    let cache = cache.key("v2");
+    rebuilds(&cache, Stale::KeyChanged);
+    let cache = cache.sources([&b, &a]);
+    rebuilds(&cache, Stale::SourceChanged(b.clone()));
+    let cache = cache.sources([&b]);
+    rebuilds(&cache, Stale::SourceListChanged);
+    assert_eq!(refresh(&cache.force(true)), Some(Stale::Forced));
+    assert_eq!(files_in(root.path()).len(), 3);
+}
+
+#[test]
+fn another_file_of_the_same_size_and_time_is_another_source() {
+    let root = scratch();
+    let [train, test] = ["train/data", "test/data"].map(|name| write_source(&root.path().join(name), "text"));
+    let cache = Cache::new(root.path().join("cache.resv"));
+    refresh(&cache.clone().sources([train]));
+    assert_eq!(refresh(&cache.sources([&test])), Some(Stale::SourceChanged(test)));
+}
+
+#[test]
+fn a_cache_may_move_alone_or_with_its_sources() {
+    let root = scratch();
+    let at = |name: &str| root.path().join(name);
+    write_source(&at("old/source"), "text");
+    refresh(&Cache::new(at("old/cache.resv")).sources([at("old/source")]));
+    fs::copy(at("old/cache.resv"), at("copy.resv")).unwrap();
+    assert_eq!(refresh(&Cache::new(at("copy.resv")).sources([at("old/../old/source")])), None);
+    fs::rename(at("old"), at("new")).unwrap();
+    assert_eq!(refresh(&Cache::new(at("new/cache.resv")).sources([at("new/source")])), None);
+}
+
+#[test]
+fn content_is_compared_on_request() {
+    let root = scratch();
+    let source = write_source(&root.path().join("source"), "one");
+    let by_time = Cache::new(root.path().join("cache.resv")).sources([&source]);
+    let progress = Progress::new();
+    let by_content = by_time.clone().by_content(true).progress(&progress);
+    refresh(&by_time);
+    assert_eq!(refresh(&by_content), Some(Stale::Unrecorded));
+    assert_eq!((progress.done(), progress.total()), (6, 6));
+    write_source(&source, "two");
+    assert_eq!(refresh(&by_time), None);
+    assert_eq!(refresh(&by_content), Some(Stale::SourceChanged(source.clone())));
+    make_old(&source);
+    assert_eq!(refresh(&by_content), None);
+}
+
+#[test]
+fn a_directory_stands_for_its_files_but_not_for_the_cache_among_them() {
+    for by_content in [false, true] {
+        let root = scratch();
+        let at = |name: &str| root.path().join(name);
+        write_source(&at("cats/1.jpg"), "text");
+        #[cfg(unix)]
+        for (target, link) in [("..", "cats/loop"), ("nowhere", "dangling"), ("itself", "itself")] {
+            std::os::unix::fs::symlink(target, at(link)).unwrap();
+        }
+        let cache = Cache::new(at("cache/images.resv")).sources([root.path()]).by_content(by_content);
+        let changed = [Some(Stale::SourceChanged(root.path().to_owned())), None];
+        assert_eq!([refresh(&cache), refresh(&cache)], [Some(Stale::Missing), None]);
+        write_source(&at("cats/2.jpg"), "text");
+        assert_eq!([refresh(&cache), refresh(&cache)], changed);
+        fs::rename(at("cats"), at("dogs")).unwrap();
+        assert_eq!([refresh(&cache), refresh(&cache)], changed);
+        fs::remove_file(at("dogs/1.jpg")).unwrap();
+        assert_eq!([refresh(&cache), refresh(&cache)], changed);
+    }
+}
+
+#[test]
+fn an_incomplete_or_foreign_cache_is_rebuilt() {
+    let root = scratch();
+    let path = root.path().join("cache.resv");
+    let cache = Cache::new(&path);
+    crate::common::write(&path, &batch(0..5), 1024);
+    assert_eq!(refresh(&cache), Some(Stale::Unrecorded));
+    let whole = fs::read(&path).unwrap();
+    for len in 0..whole.len() {
+        fs::write(&path, &whole[..len]).unwrap();
+        assert_eq!(cache.stale().unwrap(), Some(Stale::Incomplete), "cut at {len}");
+    }
+    assert_eq!(refresh(&cache), Some(Stale::Incomplete));
+    assert_eq!(fs::read(&path).unwrap(), whole);
+}
+
+#[test]
+fn a_newer_releases_cache_is_replaced_only_by_force() {
+    let root = scratch();
+    let path = root.path().join("cache.resv");
+    refresh(&Cache::new(&path));
+    let mut bytes = fs::read(&path).unwrap();
+    bytes[8] = 2;
+    let checksum = crc32fast::hash(&bytes[..28]);
+    bytes[28..32].copy_from_slice(&checksum.to_le_bytes());
+    fs::write(&path, bytes).unwrap();
+    assert_eq!(Cache::new(&path).open_or_build(|_| unreachable!()).unwrap_err().kind(), ErrorKind::Unsupported);
+    assert_eq!(refresh(&Cache::new(&path).force(true)), Some(Stale::Forced));
+}
+
+#[test]
+fn the_record_of_the_sources_is_no_part_of_the_contents() {
+    let root = scratch();
+    let (plain, path) = (root.path().join("plain.resv"), root.path().join("cache.resv"));
+    crate::common::write(&plain, &batch(0..100), 4 << 20);
+    refresh(&Cache::new(&path).sources([&plain]).key("v1"));
+    let dataset = Dataset::open(&path).unwrap();
+    dataset.verify(&Progress::new()).unwrap();
+    assert_eq!(dataset.id(), Dataset::open(&plain).unwrap().id());
+    assert!(dataset.metadata().unwrap().is_empty());
+}
+
+#[test]
+fn a_failed_build_leaves_the_old_cache_and_blocks_nothing() {
+    let root = scratch();
+    let (path, source) = (root.path().join("cache.resv"), write_source(&root.path().join("source"), "one"));
+    let cache = Cache::new(&path).sources([&source]);
+    refresh(&cache);
+    let (reader, cache) = (Dataset::open(&path).unwrap(), cache.key("v2"));
+
+    let failed = cache.open_or_build(|_| Err(Error::new(ErrorKind::Malformed, "bad line")));
+    assert_eq!(failed.unwrap_err().to_string(), "bad line");
+    let panicking = cache.clone();
+    assert!(thread::spawn(move || panicking.open_or_build(|_| panic!("a bug in the build"))).join().is_err());
+    let torn = cache.open_or_build(|_| Ok(fs::write(&source, "two")?)).unwrap_err();
+    assert_eq!((torn.kind(), torn.path()), (ErrorKind::Changed, Some(&*source)));
+    assert_eq!(files_in(root.path()), [path.clone(), source]);
+    assert_holds(&path, 0..100);
+
+    cache.open_or_build(|writer| writer.write(&batch(7..9))).unwrap();
+    assert_holds(&path, 7..9);
+    assert_eq!(scanned(&reader).unwrap().len(), 100);
+}
+
+#[test]
+fn mistaken_paths_are_refused_by_name() {
+    let root = scratch();
+    let (source, missing) = (write_source(&root.path().join("source"), "text"), root.path().join("missing"));
+    let refusal = |cache: Cache| cache.open_or_build(|_| unreachable!()).unwrap_err();
+    let error = refusal(Cache::new(root.path().join("cache.resv")).sources([&missing]));
+    assert_eq!((error.io_error().unwrap().kind(), error.path()), (io::ErrorKind::NotFound, Some(&*missing)));
+    assert!(refusal(Cache::new(&source).sources([&source])).to_string().contains("its own source"));
+    assert!(refusal(Cache::new(root.path())).to_string().contains("is a directory"));
+    assert_eq!(fs::read_to_string(&source).unwrap(), "text");
+}
+
+#[test]
+fn waiting_for_another_builder_can_be_cancelled() {
+    let root = scratch();
+    let (cache, progress) = (Cache::new(root.path().join("cache.resv")), Progress::new());
+    let waiter = cache.clone().progress(&progress);
+    let build = |writer: &mut resview::Writer| {
+        let waiting = thread::spawn(move || waiter.open_or_build(|_| unreachable!()));
+        thread::sleep(Duration::from_millis(100));
+        progress.cancel();
+        assert_eq!(waiting.join().unwrap().unwrap_err().kind(), ErrorKind::Cancelled);
+        writer.write(&batch(0..3))
+    };
+    assert_eq!(cache.open_or_build(build).unwrap().0.rows(), 3);
+}
+
+/// A killed builder's forked children keep its lock, and show no sign of life.
+#[test]
+fn a_silent_holder_loses_the_lock_and_a_slow_builder_keeps_it() {
+    let root = scratch();
+    let (slow, silent) = (Cache::new(root.path().join("slow.resv")), Cache::new(root.path().join("silent.resv")));
+    let lock = File::create(root.path().join(".silent.resv.resv-lock")).unwrap();
+    lock.lock().unwrap();
+    thread::scope(|scope| {
+        let (started, has_started) = mpsc::channel();
+        let (slow, silent) = (&slow, &silent);
+        let waiter = scope.spawn(move || has_started.recv().map(|()| slow.open_or_build(|_| unreachable!())));
+        let build = |writer: &mut resview::Writer| {
+            started.send(()).unwrap();
+            assert_eq!(refresh(silent), Some(Stale::Missing));
+            thread::sleep(Duration::from_secs(1));
+            writer.write(&batch(0..3))
+        };
+        slow.open_or_build(build).unwrap();
+        assert_eq!(waiter.join().unwrap().unwrap().unwrap().1, None);
+    });
+    assert_eq!(hidden_in(root.path()), [] as [PathBuf; 0]);
+}
+
+#[test]
+fn another_machines_leftover_goes_once_it_is_old_or_outdone() {
+    let root = scratch();
+    let [old, recent, unrelated] = [".cache.resv.aaaaaa", ".cache.resv.bbbbbb", ".cache.resv.2.cccccc"]
+        .map(|start| root.path().join(format!("{start}.00000001.resv-tmp")));
+    [&old, &recent, &unrelated].iter().for_each(|path| fs::write(path, "half").unwrap());
+    [&old, &unrelated].iter().for_each(|path| make_old(path));
+    let build = |_: &mut resview::Writer| {
+        assert!(!old.exists() && recent.exists());
+        Ok(())
+    };
+    Cache::new(root.path().join("cache.resv")).open_or_build(build).unwrap();
+    assert_eq!(hidden_in(root.path()), [unrelated]);
+}
