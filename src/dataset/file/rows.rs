@@ -64,17 +64,18 @@ impl ColumnSegments {
         self.0.iter().filter(|segment| !segment.is_empty())
     }
 
-    /// The items of a level, going by the length of its segment; for items of no size, the most there can be.
+    /// The items of a level, going by the length of its segment. Items of no size go by their mask, and without one
+    /// there are the most there can be.
     pub(super) fn items_at(&self, level: usize, field: &Field) -> usize {
         match self.0[2 * level + 1].len() {
             len if level < field.depth => (len / size_of::<u64>()).saturating_sub(1),
+            _ if field.item_bytes() == 0 && !self.mask(level).is_empty() => self.mask(level).len(),
             len => len.checked_div(field.item_bytes()).unwrap_or(MAX_PAGE_ITEMS),
         }
     }
 
     fn check(&self, field: &Field, page: &Page) -> Result<()> {
         for level in 0..=field.depth {
-            let is_sizeless = level == field.depth && field.item_bytes() == 0;
             let items = if level == 0 { page.len() } else { self.items_at(level, field) };
             let needed =
                 if level < field.depth { (items + 1).checked_mul(8) } else { items.checked_mul(field.item_bytes()) };
@@ -82,7 +83,7 @@ impl ColumnSegments {
             if needed != Some(data.len()) {
                 return Err(malformed(data, format!("a segment of {} bytes does not hold {items} items", data.len())));
             }
-            if !mask.is_empty() && !(field.is_nullable(level) && (mask.len() == items || is_sizeless)) {
+            if !mask.is_empty() && !(field.is_nullable(level) && mask.len() == items) {
                 return Err(malformed(mask, format!("a mask of {} bytes does not fit level {level}", mask.len())));
             }
         }

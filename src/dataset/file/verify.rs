@@ -131,8 +131,10 @@ impl Check<'_> {
                 let segment = segments.offsets(level);
                 innermost = payload(segment, DType::U64)?.cast_or_copy::<u64>()?;
                 let items = segments.items_at(level + 1, field);
-                let any_count = level + 1 == field.depth && field.item_bytes() == 0;
-                if !check_offsets(&innermost, items).is_ok_and(|spanned| spanned == (0..items) || any_count) {
+                let any_count =
+                    level + 1 == field.depth && field.item_bytes() == 0 && segments.mask(level + 1).is_empty();
+                let is_whole = |spanned: Range<usize>| spanned.start == 0 && (spanned.end == items || any_count);
+                if !check_offsets(&innermost, items).is_ok_and(is_whole) {
                     return Err(err!(Malformed, "the offsets do not rise from 0 to {items}").at_byte(segment.offset));
                 }
             }
