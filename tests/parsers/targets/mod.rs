@@ -1,0 +1,28 @@
+//! For each parser, valid inputs and a check that must hold for any input. The seeded tests and the fuzzers share them.
+//!
+//! An input starts with a byte of flags. A check panics on a fault, and returns whether the parser accepted the input.
+
+pub mod dataset_file;
+pub mod loader_state;
+pub mod manifest;
+pub mod records;
+
+mod checksums;
+
+use resview::{ErrorKind, Result};
+
+/// The flag that leaves an input's checksums as they are. Without it they are repaired.
+pub const UNREPAIRED: u8 = 0x80;
+
+/// The value, or `None` for an error that names a file and does not come from trusting a length.
+#[track_caller]
+fn accepted<T>(outcome: Result<T>) -> Option<T> {
+    outcome
+        .inspect_err(|error| assert!(error.path().is_some() && error.kind() != ErrorKind::OutOfMemory, "{error}"))
+        .ok()
+}
+
+/// Each body after each byte of flags.
+fn with_flags(flags: &[u8], bodies: &[Vec<u8>]) -> Vec<Vec<u8>> {
+    bodies.iter().flat_map(|body| flags.iter().map(move |&flags| [&[flags], &body[..]].concat())).collect()
+}
