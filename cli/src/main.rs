@@ -1,3 +1,7 @@
 //! The `resview` command.
 
-fn main() {}
+use std::process::ExitCode;
+
+fn main() -> ExitCode {
+    resview_cli::run(std::env::args_os()).into()
+}

@@ -1,0 +1,172 @@
+//! `resview import`. Doc comments on the arguments are the help text.
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use clap::Args;
+use resview::formats::{Format, ImportOptions, import};
+use resview::{DType, Result};
+
+use crate::arguments::names;
+use crate::info::summary;
+use crate::terminal::{report, with_progress_bar};
+
+const PATTERNS: &str =
+    "Columns may be named by pattern: `user` for user.id and user.name, `pixel*`, or `f0..f99` for a run.";
+
+#[derive(Args)]
+#[command(after_help = PATTERNS)]
+pub(crate) struct ImportArguments {
+    /// Files of one format, or directories of them
+    #[arg(required = true)]
+    sources: Vec<PathBuf>,
+    /// The dataset to write
+    #[arg(short, long)]
+    output: PathBuf,
+    /// npy, npz, safetensors, idx, llmc, tokens, megatron, parquet, arrow, csv, jsonl or libsvm [default: detected]
+    #[arg(long)]
+    format: Option<Format>,
+    /// Import even if the output was made from these very files with these options
+    #[arg(long)]
+    force: bool,
+
+    /// Keep only these columns or named arrays
+    #[arg(long, value_name = "A,B", help_heading = "Columns")]
+    columns: Vec<String>,
+    /// Join numeric columns into one matrix column
+    #[arg(long, value_name = "NAME=A,B", value_parser = stack, help_heading = "Columns")]
+    stack: Vec<(String, String)>,
+    /// Store columns as another type, such as f32 or u16; a value that does not fit is an error
+    #[arg(long, value_name = "A,B=TYPE", value_parser = casts, help_heading = "Columns")]
+    cast: Vec<Casts>,
+    /// Keep these columns of CSV or JSON Lines as text
+    #[arg(long, value_name = "A,B", help_heading = "Columns")]
+    text: Vec<String>,
+
+    /// Make arrays the columns of one table, not named arrays or further rows
+    #[arg(long, help_heading = "Arrays and tokens")]
+    as_columns: bool,
+    /// The type of bare tokens, such as u16
+    #[arg(long, value_name = "TYPE", help_heading = "Arrays and tokens")]
+    dtype: Option<DType>,
+
+    /// The encoding, such as windows-1252 [default: UTF-8, or what a byte-order mark says]
+    #[arg(long, value_name = "LABEL", help_heading = "Text files")]
+    encoding: Option<String>,
+    /// Skip this many lines at the top of each file
+    #[arg(long, value_name = "N", help_heading = "Text files")]
+    skip_rows: Option<usize>,
+    /// Skip this many lines at the end of each file
+    #[arg(long, value_name = "N", help_heading = "Text files")]
+    skip_footer: Option<usize>,
+
+    /// The character between fields, or `tab` or `space` [default: detected]
+    #[arg(long, value_name = "CHAR", value_parser = delimiter, help_heading = "CSV")]
+    delimiter: Option<char>,
+    /// The first row names the columns
+    #[arg(long, group = "header_choice", help_heading = "CSV")]
+    header: bool,
+    /// The first row is data
+    #[arg(long, group = "header_choice", help_heading = "CSV")]
+    no_header: bool,
+    /// This many rows are header; the first of them names the columns
+    #[arg(long, value_name = "N", group = "header_choice", help_heading = "CSV")]
+    header_rows: Option<usize>,
+    /// The decimal mark, `.` or `,` [default: detected]
+    #[arg(long, value_name = "MARK", help_heading = "CSV")]
+    decimal: Option<char>,
+    /// A cell that stands for a missing value, such as `?` or `-999`; may be repeated
+    #[arg(long, value_name = "CELL", allow_hyphen_values = true, help_heading = "CSV")]
+    null: Vec<String>,
+    /// Quotes are ordinary text
+    #[arg(long, help_heading = "CSV")]
+    no_quotes: bool,
+    /// Fill short rows with missing values
+    #[arg(long, help_heading = "CSV")]
+    pad_rows: bool,
+    /// Keep rows without a single value
+    #[arg(long, help_heading = "CSV")]
+    keep_blank_rows: bool,
+
+    /// The first index, 0 or 1 [default: 0 if any index is]
+    #[arg(long, value_name = "N", help_heading = "LIBSVM")]
+    index_base: Option<u8>,
+    /// The number of features [default: as many as the indices need]
+    #[arg(long, value_name = "N", help_heading = "LIBSVM")]
+    width: Option<u64>,
+}
+
+type Casts = Vec<(String, DType)>;
+
+fn stack(text: &str) -> Result<(String, String), &'static str> {
+    let (name, members) = text.split_once('=').ok_or("name the matrix and its columns, as in x=f0..f99")?;
+    Ok((name.to_owned(), members.to_owned()))
+}
+
+/// Reads `a,b=f32`, and `a=f32,b=u8` too.
+fn casts(text: &str) -> Result<Casts, String> {
+    let (mut casts, mut waiting) = (Vec::new(), Vec::new());
+    for item in names(&[text]) {
+        let Some((name, dtype)) = item.rsplit_once('=') else {
+            waiting.push(item);
+            continue;
+        };
+        let dtype: DType = dtype.parse().map_err(|error: resview::Error| error.to_string())?;
+        casts.extend(waiting.drain(..).chain([name.to_owned()]).map(|name| (name, dtype)));
+    }
+    if waiting.is_empty() { Ok(casts) } else { Err("name the columns and their type, as in x=f32".to_owned()) }
+}
+
+fn delimiter(text: &str) -> Result<char, &'static str> {
+    match text {
+        "tab" | "\\t" => Ok('\t'),
+        "space" => Ok(' '),
+        _ => text.parse().map_err(|_| "give one character, `tab` or `space`"),
+    }
+}
+
+impl ImportArguments {
+    fn options(&self) -> ImportOptions {
+        fn with<T>(
+            options: ImportOptions,
+            value: Option<T>,
+            set: fn(ImportOptions, T) -> ImportOptions,
+        ) -> ImportOptions {
+            value.into_iter().fold(options, set)
+        }
+        let mut options = ImportOptions::new()
+            .force(self.force)
+            .text(names(&self.text))
+            .as_columns(self.as_columns)
+            .null_values(&self.null)
+            .quotes(!self.no_quotes)
+            .pad_rows(self.pad_rows)
+            .keep_blank_rows(self.keep_blank_rows);
+        let header_rows = (self.header || self.no_header).then_some(self.header.into()).or(self.header_rows);
+        options = with(options, self.format, ImportOptions::format);
+        options = with(options, (!self.columns.is_empty()).then(|| names(&self.columns)), ImportOptions::columns);
+        options = with(options, self.dtype, ImportOptions::dtype);
+        options = with(options, self.encoding.clone(), ImportOptions::encoding);
+        options = with(options, self.skip_rows, ImportOptions::skip_rows);
+        options = with(options, self.skip_footer, ImportOptions::skip_footer);
+        options = with(options, self.delimiter, ImportOptions::delimiter);
+        options = with(options, header_rows, ImportOptions::header_rows);
+        options = with(options, self.decimal, ImportOptions::decimal);
+        options = with(options, self.index_base, ImportOptions::index_base);
+        options = with(options, self.width, ImportOptions::width);
+        options = self.stack.iter().fold(options, |options, (name, members)| options.stack(name, names(&[members])));
+        self.cast.iter().flatten().fold(options, |options, (name, dtype)| options.cast(name, *dtype))
+    }
+}
+
+pub(crate) fn run(arguments: &ImportArguments, out: &mut impl Write) -> Result<()> {
+    let imported = with_progress_bar("importing", |progress| {
+        import(&arguments.sources, &arguments.output, &arguments.options().progress(progress))
+    })?;
+    imported.notices().iter().for_each(|notice| report("note", notice));
+    let summary = summary(imported.dataset())?;
+    match imported.was_skipped() {
+        true => Ok(writeln!(out, "kept {summary}; it is up to date (--force imports again)")?),
+        false => Ok(writeln!(out, "wrote {summary}")?),
+    }
+}

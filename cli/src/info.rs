@@ -1,0 +1,99 @@
+//! `resview info`.
+
+use std::io::Write;
+
+use indicatif::{HumanBytes, HumanCount};
+use resview::dataset::{ArrayInfo, Field, Metadata};
+use resview::{Dataset, Result};
+
+use crate::json::Text;
+use crate::terminal::{counted, printable, write_table};
+
+/// A longer value of metadata is shown whole only in JSON.
+const SHOWN_CHARACTERS: usize = 200;
+
+/// `train.resv: 60,000 rows, 2 columns, 44.93 MiB`
+pub(crate) fn summary(dataset: &Dataset) -> Result<String> {
+    let (columns, arrays) = (dataset.schema().fields().len() as u64, dataset.arrays()?.len() as u64);
+    let parts = [
+        (columns > 0 || arrays == 0)
+            .then(|| format!("{}, {}", counted(dataset.rows(), "row"), counted(columns, "column"))),
+        (arrays > 0).then(|| counted(arrays, "named array")),
+        Some(HumanBytes(dataset.stored_bytes()).to_string()),
+    ];
+    Ok(format!(
+        "{}: {}",
+        printable(dataset.path().display()),
+        parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
+    ))
+}
+
+pub(crate) fn run(dataset: &Dataset, as_json: bool, out: &mut impl Write) -> Result<()> {
+    let (fields, arrays, metadata) = (dataset.schema().fields(), dataset.arrays()?, dataset.metadata()?);
+    if as_json {
+        let (path, id, rows, bytes) =
+            (dataset.path().to_string_lossy(), dataset.id(), dataset.rows(), dataset.stored_bytes());
+        write!(out, r#"{{"path":{},"id":"{id}","rows":{rows},"bytes":{bytes},"#, Text(&path))?;
+        let (columns, arrays) = (joined(fields, field_json), joined(&arrays, array_json));
+        return Ok(writeln!(
+            out,
+            r#""columns":[{columns}],"arrays":[{arrays}],"metadata":{}}}"#,
+            metadata_json(&metadata)
+        )?);
+    }
+    let facts = [
+        ("path", printable(dataset.path().display())),
+        ("id", dataset.id().to_string()),
+        ("size", HumanBytes(dataset.stored_bytes()).to_string()),
+        ("rows", HumanCount(dataset.rows()).to_string()),
+    ];
+    write_table(out, "", &facts.map(|(name, value)| vec![name.to_owned(), value]))?;
+    let row = |name: &str, value: String| vec![printable(name), printable(value)];
+    let sections: [(&str, Vec<Vec<String>>); 3] = [
+        ("columns", fields.iter().map(|field| row(field.name(), field.type_name())).collect()),
+        (
+            "named arrays",
+            arrays.iter().map(|array| row(array.name(), format!("{}{:?}", array.dtype(), array.shape()))).collect(),
+        ),
+        ("metadata", metadata.iter().map(|(key, value)| row(key, shortened(value))).collect()),
+    ];
+    for (title, rows) in sections.iter().filter(|(_, rows)| !rows.is_empty()) {
+        writeln!(out, "\n{title}")?;
+        write_table(out, "  ", rows)?;
+    }
+    Ok(())
+}
+
+fn shortened(value: &str) -> String {
+    value
+        .char_indices()
+        .nth(SHOWN_CHARACTERS)
+        .map_or_else(|| value.to_owned(), |(end, _)| format!("{}...", &value[..end]))
+}
+
+fn joined<T>(items: impl IntoIterator<Item = T>, json: impl Fn(T) -> String) -> String {
+    items.into_iter().map(json).collect::<Vec<_>>().join(",")
+}
+
+fn field_json(field: &Field) -> String {
+    format!(
+        r#"{{"name":{},"type":{},"dtype":"{}","shape":[{}],"ragged_depth":{},"nullable":[{}],"logical_type":{},"metadata":{}}}"#,
+        Text(field.name()),
+        Text(&field.type_name()),
+        field.dtype(),
+        joined(field.item_shape(), usize::to_string),
+        field.depth(),
+        joined(0..=field.depth(), |level| field.is_nullable(level).to_string()),
+        Text(&field.logical_type().to_string()),
+        metadata_json(field.metadata())
+    )
+}
+
+fn array_json(array: &ArrayInfo) -> String {
+    let shape = joined(array.shape(), usize::to_string);
+    format!(r#"{{"name":{},"dtype":"{}","shape":[{shape}]}}"#, Text(array.name()), array.dtype())
+}
+
+fn metadata_json(metadata: &Metadata) -> String {
+    format!("{{{}}}", joined(metadata, |(key, value)| format!("{}:{}", Text(key), Text(value))))
+}
