@@ -20,8 +20,13 @@ pub(super) trait Backend<S: Space> {
     /// `rows.row_bytes` is not 0.
     fn gather_rows(&self, rows: FixedRows<'_, S>, indices: Indices<'_, S>, out: Output<'_, u8, S>) -> Result<()>;
 
-    fn gather_spans(&self, values: Input<'_, u8, S>, item_bytes: usize, spans: Spans<'_, S>, out: Output<'_, u8, S>)
-    -> Result<()>;
+    fn gather_spans(
+        &self,
+        values: Input<'_, u8, S>,
+        item_bytes: usize,
+        spans: Spans<'_, S>,
+        out: Output<'_, u8, S>,
+    ) -> Result<()>;
 
     /// Writes the offsets of the ranges `starts[i]..ends[i]` laid end to end, and returns the last one, which
     /// saturates far above any possible size.
@@ -151,7 +156,9 @@ impl<'a, S: Space> Target<'a, S> {
     }
 
     /// As [`collect`](Self::collect), for an operation that fills all that it claims.
-    pub(super) fn collect_all<T: Element>(write: impl FnOnce(&mut Self) -> Result<()>) -> Result<RefResourceView<T, S>> {
+    pub(super) fn collect_all<T: Element>(
+        write: impl FnOnce(&mut Self) -> Result<()>,
+    ) -> Result<RefResourceView<T, S>> {
         Ok(Self::collect(|target| write(target).map(|()| usize::MAX))?.freeze())
     }
 

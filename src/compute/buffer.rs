@@ -3,11 +3,13 @@
 use std::marker::PhantomData;
 use std::ops::Range;
 
-use crate::{Element, Host, RefResourceView, RefResourceViewMut, Space};
+use crate::element::element_size;
+use crate::{Bool, Element, Host, RefResourceView, RefResourceViewMut, Space};
 
 /// Elements that an operation reads.
 ///
-/// References to slices, arrays, `Vec`s and views convert into one, and so does a `cuda::DeviceSlice`.
+/// References to slices, arrays, `Vec`s and views convert into one, and so does a `cuda::DeviceSlice`. Those
+/// of `bool` serve as [`Bool`].
 #[derive(Clone, Copy, Debug)]
 pub struct Input<'a, T, S = Host> {
     // Invariant: `len` elements at `start`, in `space`, are borrowed for `'a`.
@@ -35,6 +37,7 @@ unsafe impl<T: Element, S: Space> Sync for Input<'_, T, S> {}
 
 impl<'a, T: Element, S: Space> Input<'a, T, S> {
     fn new(start: *const T, len: usize, space: S) -> Self {
+        element_size::<T>();
         Self { start, len, space, borrow: PhantomData }
     }
 
@@ -93,7 +96,7 @@ impl<'a, T: Element> Output<'a, T> {
 }
 
 macro_rules! from_host_containers {
-    ($($container:ty $(, const $len:ident)?;)+) => {$(
+    ($($container:ty, $flags:ty $(, const $len:ident)?;)+) => {$(
         impl<'a, T: Element $(, const $len: usize)?> From<&'a $container> for Input<'a, T> {
             fn from(elements: &'a $container) -> Self {
                 Self::new(elements.as_ptr(), elements.len(), Host)
@@ -105,10 +108,16 @@ macro_rules! from_host_containers {
                 Self::new(elements.as_mut_ptr(), elements.len(), Host)
             }
         }
+
+        impl<'a $(, const $len: usize)?> From<&'a $flags> for Input<'a, Bool> {
+            fn from(flags: &'a $flags) -> Self {
+                bytemuck::cast_slice::<bool, Bool>(flags).into()
+            }
+        }
     )+};
 }
 
-from_host_containers! { [T]; Vec<T>; [T; N], const N; }
+from_host_containers! { [T], [bool]; Vec<T>, Vec<bool>; [T; N], [bool; N], const N; }
 
 impl<'a, T: Element, S: Space> From<&'a RefResourceView<T, S>> for Input<'a, T, S> {
     fn from(view: &'a RefResourceView<T, S>) -> Self {
@@ -145,6 +154,18 @@ mod device {
     impl<'a, T: Element> From<DeviceSliceMut<'a, T>> for Output<'a, T, Device> {
         fn from(slice: DeviceSliceMut<'a, T>) -> Self {
             Self::new(ptr::without_provenance_mut(slice.address() as usize), slice.len(), slice.device())
+        }
+    }
+
+    impl<'a, T: Element> From<&'a DeviceSliceMut<'_, T>> for Input<'a, T, Device> {
+        fn from(slice: &'a DeviceSliceMut<'_, T>) -> Self {
+            DeviceSlice::from(slice).into()
+        }
+    }
+
+    impl<'a, T: Element> From<&'a mut DeviceSliceMut<'_, T>> for Output<'a, T, Device> {
+        fn from(slice: &'a mut DeviceSliceMut<'_, T>) -> Self {
+            DeviceSliceMut::from(slice).into()
         }
     }
 }

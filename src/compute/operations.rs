@@ -7,6 +7,7 @@ use super::rows::Taking;
 use super::strided::{Side, StridedCopy};
 use super::{Input, Integer, Keep, Output, Rows, Scaling, Selection};
 use crate::element::element_size;
+use crate::error::ensure;
 use crate::{Array, Column, DType, Element, Host, RefResourceViewMut, Result, Space};
 
 pub trait Sealed<S: Space> {
@@ -56,7 +57,7 @@ pub trait Compute<S: Space = Host>: Sealed<S> {
     /// The number of elements that `keep` selects.
     fn count_if<'a, T: Element>(&self, values: impl Into<Input<'a, T, S>>, keep: impl Keep<T, S>) -> Result<usize> {
         let values = values.into();
-        self.engine().0.count(keep.choose_among(values).over(values.len())?)
+        self.engine().0.count(keep.choose_among(values)?.over(values.len())?)
     }
 
     /// The positions of the elements that `keep` selects, in rising order.
@@ -66,7 +67,7 @@ pub trait Compute<S: Space = Host>: Sealed<S> {
         keep: impl Keep<T, S>,
     ) -> Result<RefResourceViewMut<u64, S>> {
         let values = values.into();
-        let selection = keep.choose_among(values);
+        let selection = keep.choose_among(values)?;
         let stencil = selection.over(values.len())?;
         Target::collect(|target| Ok(self.engine().0.select(Items::Positions, stencil, target)? * size_of::<u64>()))
     }
@@ -125,7 +126,6 @@ pub trait Compute<S: Space = Host>: Sealed<S> {
 
     /// Sets every element of `out` to `value`.
     fn fill<'a, T: Element>(&self, out: impl Into<Output<'a, T, S>>, value: T) -> Result<()> {
-        element_size::<T>();
         self.engine().0.fill(bytemuck::bytes_of(&value), out.into().bytes())
     }
 
@@ -159,7 +159,7 @@ pub trait Compute<S: Space = Host>: Sealed<S> {
 
     /// The values as another type, scaled on the way.
     ///
-    /// Floats are rounded to nearest. A value that does not fit is an error of kind
+    /// Floats are rounded to nearest, by way of `f32` to a 16-bit type and of `f64` from a 64-bit integer. A value that does not fit is an error of kind
     /// [`ValueOutOfRange`](crate::ErrorKind::ValueOutOfRange): a finite number that would become infinite or, for an
     /// integer type, one out of range. A fraction fits an integer type only under a [`Scaling`], which rounds it.
     ///
@@ -210,7 +210,7 @@ fn select<T: Element, S: Space>(
     target: &mut Target<'_, S>,
 ) -> Result<usize> {
     let items = Items::Values(values.bytes(), element_size::<T>());
-    engine.0.select(items, keep.choose_among(values).over(values.len())?, target)
+    engine.0.select(items, keep.choose_among(values)?.over(values.len())?, target)
 }
 
 fn gather<T: Element, I: Integer, S: Space>(
@@ -234,7 +234,7 @@ fn convert<T: Element, U: Element, S: Space>(
 ) -> Result<usize> {
     // Two structs of one size have one `DType`.
     let is_other_struct = matches!(T::DTYPE, DType::Struct(_)) && T::NAME != U::NAME;
-    crate::error::ensure!(!is_other_struct, Unsupported, "there is no conversion from {} to {}", T::NAME, U::NAME);
+    ensure!(!is_other_struct, Unsupported, "there is no conversion from {} to {}", T::NAME, U::NAME);
     engine.convert(&Conversion::new(T::DTYPE, U::DTYPE, scaling)?, values.bytes(), None, target)?;
     Ok(values.len() * element_size::<U>())
 }

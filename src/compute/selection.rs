@@ -6,7 +6,7 @@ use super::backend::Stencil;
 use super::predicate::Program;
 use super::{Input, Predicate, Scalar};
 use crate::error::ensure;
-use crate::{Bool, Element, Host, RefResourceView, Result, Space};
+use crate::{Bool, Element, Host, RefResourceView, RefResourceViewMut, Result, Space};
 
 /// A choice of positions, made by looking at a mask or a stencil of the same length as the data.
 ///
@@ -57,9 +57,12 @@ impl<'a, S: Space> Selection<'a, S> {
 
 impl Selection<'_> {
     /// The positions where `keep` accepts the element of `stencil`. It is called now, once for each, in order.
-    pub fn from_fn<T: Element>(stencil: &[T], mut keep: impl FnMut(T) -> bool) -> Self {
-        let elements = Elements::Owned(stencil.iter().map(|&element| u8::from(keep(element))).collect());
-        Self { elements, width: 1, program: Predicate::<u8>::non_zero().program }
+    pub fn from_fn<T: Element>(stencil: &[T], mut keep: impl FnMut(T) -> bool) -> Result<Self> {
+        let mut flags = RefResourceViewMut::zeroed(stencil.len())?;
+        for (flag, &element) in flags.iter_mut().zip(stencil) {
+            *flag = u8::from(keep(element));
+        }
+        Ok(Self { elements: Elements::Owned(flags.freeze()), width: 1, program: Predicate::<u8>::non_zero().program })
     }
 }
 
@@ -71,34 +74,34 @@ impl<T, S: Space, K: Sealed<T, S>> Keep<T, S> for K {}
 
 pub trait Sealed<T, S: Space> {
     #[doc(hidden)]
-    fn choose_among<'a>(self, values: Input<'a, T, S>) -> Cow<'a, Selection<'a, S>>
+    fn choose_among<'a>(self, values: Input<'a, T, S>) -> Result<Cow<'a, Selection<'a, S>>>
     where
         Self: 'a;
 }
 
 impl<T: Scalar, S: Space> Sealed<T, S> for &Predicate<T> {
-    fn choose_among<'a>(self, values: Input<'a, T, S>) -> Cow<'a, Selection<'a, S>>
+    fn choose_among<'a>(self, values: Input<'a, T, S>) -> Result<Cow<'a, Selection<'a, S>>>
     where
         Self: 'a,
     {
-        Cow::Owned(Selection::stencil(values, self))
+        Ok(Cow::Owned(Selection::stencil(values, self)))
     }
 }
 
 impl<T, S: Space> Sealed<T, S> for &Selection<'_, S> {
-    fn choose_among<'a>(self, _: Input<'a, T, S>) -> Cow<'a, Selection<'a, S>>
+    fn choose_among<'a>(self, _: Input<'a, T, S>) -> Result<Cow<'a, Selection<'a, S>>>
     where
         Self: 'a,
     {
-        Cow::Borrowed(self)
+        Ok(Cow::Borrowed(self))
     }
 }
 
 impl<T: Element, F: FnMut(T) -> bool> Sealed<T, Host> for F {
-    fn choose_among<'a>(self, values: Input<'a, T>) -> Cow<'a, Selection<'a>>
+    fn choose_among<'a>(self, values: Input<'a, T>) -> Result<Cow<'a, Selection<'a>>>
     where
         Self: 'a,
     {
-        Cow::Owned(Selection::from_fn(values.as_slice(), self))
+        Selection::from_fn(values.as_slice(), self).map(Cow::Owned)
     }
 }

@@ -8,21 +8,28 @@
 
 mod device;
 mod driver;
+mod growable;
 mod lend;
 mod memory;
 mod pending;
 mod pinned;
+mod pinned_pool;
 mod registered;
 mod slice;
 mod stream;
+mod synced;
 mod transfer;
 
 pub use device::Device;
+pub use growable::GrowableResource;
 pub use memory::DeviceResource;
 pub use pending::Pending;
 pub use pinned::PinnedResource;
+pub use pinned_pool::PinnedPool;
+pub use registered::{MappedResource, RegisteredResource};
 pub use slice::{DeviceSlice, DeviceSliceMut};
 pub use stream::Stream;
+pub use synced::{SyncState, SyncedMemory};
 pub use transfer::*;
 
 pub(crate) use driver::{check, sys};

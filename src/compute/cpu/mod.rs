@@ -170,7 +170,12 @@ impl Backend<Host> for Cpu {
         select::count(self, stencil)
     }
 
-    fn select(&self, items: Items<'_, Host>, stencil: Stencil<'_, Host>, target: &mut Target<'_, Host>) -> Result<usize> {
+    fn select(
+        &self,
+        items: Items<'_, Host>,
+        stencil: Stencil<'_, Host>,
+        target: &mut Target<'_, Host>,
+    ) -> Result<usize> {
         select::select(self, items, stencil, target)
     }
 

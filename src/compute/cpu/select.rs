@@ -7,7 +7,7 @@ use super::simd::{SLACK, prefetch};
 use super::{Cpu, Simd};
 use crate::compute::backend::{Items, Stencil, Target};
 use crate::compute::predicate::{STACK_DEPTH, Term};
-use crate::{Host, Result};
+use crate::{Host, RefResourceViewMut, Result};
 
 /// Elements marked at a time: few enough to be in the first-level cache when they are copied.
 const BLOCK: usize = 2048;
@@ -38,7 +38,8 @@ pub(super) fn select(
 ) -> Result<usize> {
     let (len, width) = (stencil.len(), items.width());
     let most_bytes = len.saturating_mul(width);
-    let may_reserve = matches!(target, Target::New { .. }) && items.are(&stencil) && RESERVED_BYTES.contains(&most_bytes);
+    let may_reserve =
+        matches!(target, Target::New { .. }) && items.are(&stencil) && RESERVED_BYTES.contains(&most_bytes);
     if cpu.threads_for(most_bytes) == 1 && (may_reserve || target.has_room_for(most_bytes)) {
         let out = target.claim(cpu, len, width)?.into_slice();
         let (mut marks, mut kept) = ([0; BLOCK_WORDS], 0);
@@ -50,7 +51,7 @@ pub(super) fn select(
         return Ok(kept);
     }
 
-    let (mut marks, mut counts) = (vec![0; len.div_ceil(64)], vec![0; len.div_ceil(JOB)]);
+    let (mut marks, mut counts) = (RefResourceViewMut::zeroed(len.div_ceil(64))?, vec![0; len.div_ceil(JOB)]);
     let jobs = pieces(0..len, JOB).zip(marks.chunks_mut(JOB / 64)).zip(&mut counts);
     cpu.spread(stencil.bytes.len(), jobs, |_, ((job, marks), count)| {
         let blocks = pieces(job, BLOCK).zip(marks.chunks_mut(BLOCK_WORDS));

@@ -8,7 +8,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use crate::cuda::{Device, DeviceResource, PinnedResource, Stream, check, sys};
 use crate::error::ensure;
 use crate::resource::Pool;
-use crate::{RefResourceViewMut, Resource, Result};
+use crate::{ErrorKind, RefResourceViewMut, Resource, Result};
 
 /// `THREADS` in `kernels/common.cuh`.
 const THREADS: u32 = 256;
@@ -45,7 +45,7 @@ impl<T: bytemuck::Pod> Argument for T {}
 
 pub(super) struct Context {
     device: Device,
-    memory: Pool,
+    memory: Mutex<Pool>,
     code: Mutex<Code>,
     reports: Mutex<Vec<Slots>>,
 }
@@ -61,6 +61,10 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+fn empty_pool(device: Device) -> Pool {
+    Pool::new(IDLE_BYTES, move |len| Ok(Box::new(DeviceResource::for_overwrite(device, len)?)))
+}
+
 impl Context {
     pub(super) fn of(device: Device) -> Result<&'static Self> {
         static CONTEXTS: Mutex<Vec<&'static Context>> = Mutex::new(Vec::new());
@@ -70,7 +74,7 @@ impl Context {
         if let Some(context) = contexts.iter().find(|context| context.device == device) {
             return Ok(context);
         }
-        let memory = Pool::new(IDLE_BYTES, move |len| Ok(Box::new(DeviceResource::for_overwrite(device, len)?)));
+        let memory = Mutex::new(empty_pool(device));
         let context = Box::leak(Box::new(Self { device, memory, code: Mutex::default(), reports: Mutex::default() }));
         contexts.push(context);
         Ok(context)
@@ -79,10 +83,21 @@ impl Context {
     /// Bytes with arbitrary contents.
     pub(super) fn allocate(&self, len: usize) -> Result<RefResourceViewMut<u8, Device>> {
         // Rounding up a buffer that is too large to keep would only waste memory.
-        if len == 0 || len > IDLE_BYTES {
-            return self.device.for_overwrite(len);
+        let first_try = if len == 0 || len > IDLE_BYTES {
+            self.device.for_overwrite(len)
+        } else {
+            let pool = lock(&self.memory).clone();
+            pool.take(len).and_then(RefResourceViewMut::new)
+        };
+        match first_try {
+            Err(error) if error.kind() == ErrorKind::OutOfMemory => {
+                // The idle buffers go with their pool, outside the lock.
+                let spent = std::mem::replace(&mut *lock(&self.memory), empty_pool(self.device));
+                drop(spent);
+                self.device.for_overwrite(len)
+            }
+            outcome => outcome,
         }
-        RefResourceViewMut::new(self.memory.take(len)?)
     }
 
     /// Queues a kernel.
@@ -91,11 +106,18 @@ impl Context {
     ///
     /// `arguments` have the layouts of the kernel's parameters. Until the stream has passed it, the memory that they name
     /// stays allocated and large enough, and no other work writes it, or reads what the kernel writes.
-    pub(super) unsafe fn launch(&self, stream: &Stream, kernel: Kernel, blocks: usize, arguments: &[&dyn Argument]) -> Result<()> {
+    pub(super) unsafe fn launch(
+        &self,
+        stream: &Stream,
+        kernel: Kernel,
+        blocks: usize,
+        arguments: &[&dyn Argument],
+    ) -> Result<()> {
         ensure!(blocks <= i32::MAX as usize, Limit, "the operation needs {blocks} blocks, more than a device can run");
         let _current = self.device.enter()?;
         let function = self.function(kernel)?;
-        let mut pointers: Vec<*mut c_void> = arguments.iter().map(|&value| ptr::from_ref(value).cast_mut().cast()).collect();
+        let mut pointers: Vec<*mut c_void> =
+            arguments.iter().map(|&value| ptr::from_ref(value).cast_mut().cast()).collect();
         let (parameters, extra) = (pointers.as_mut_ptr(), ptr::null_mut());
         // SAFETY: the caller's promise. The driver copies the arguments before it returns.
         let status = unsafe {

@@ -184,7 +184,8 @@ impl Job {
         let unit = common_unit([rows.stride, rows.row_bytes], [rows.bytes, out]);
         let (stride, row_len, len) = (rows.stride / unit, rows.row_bytes / unit, out.len() / unit);
         let report = self.report(Failure::Index { indices, is_signed, rows: rows.count })?;
-        let arguments = arguments![rows.bytes.address(), rows.count, stride, row_len, indices, len, out.address(), report];
+        let arguments =
+            arguments![rows.bytes.address(), rows.count, stride, row_len, indices, len, out.address(), report];
         // SAFETY: the kernel reads only rows below the count, which lie in their buffer, and writes exactly `out`.
         unsafe { self.launch(Kernel(Module::Gather, "gather_rows", Some(unit)), len.div_ceil(GATHER_TILE), arguments) }
     }
@@ -205,7 +206,8 @@ impl Job {
         let (items, item_len, len) = (values.len() / item_bytes, item_bytes / unit, out.len() / unit);
         let (spans, starts, offsets) = (starts.len(), starts.address(), offsets.address());
         let report = self.report(Failure::Span)?;
-        let arguments = arguments![values.address(), items, item_len, starts, offsets, spans, len, out.address(), report];
+        let arguments =
+            arguments![values.address(), items, item_len, starts, offsets, spans, len, out.address(), report];
         // SAFETY: the kernel searches within the spans, checks each item that it reads, and writes exactly `out`.
         unsafe { self.launch(Kernel(Module::Gather, "gather_spans", Some(unit)), len.div_ceil(GATHER_TILE), arguments) }
     }

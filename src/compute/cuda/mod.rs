@@ -21,14 +21,21 @@ use super::operations::Sealed;
 use super::strided::{Axis, StridedCopy};
 use super::{Compute, Input, Output};
 use crate::compute::predicate::bits_of;
-use crate::cuda::{Device, Stream, sys};
-use crate::{RefResourceViewMut, Result};
+use crate::cuda::{Device, Stream, SyncedMemory, sys};
+use crate::{Element, RefResourceViewMut, Result};
 
 impl Compute<Device> for Stream {}
 
 impl Sealed<Device> for Stream {
     fn engine(&self) -> Engine<'_, Device> {
         Engine(self)
+    }
+}
+
+impl<T: Element> SyncedMemory<T> {
+    /// Sets every element on the device, and waits. The host side becomes stale.
+    pub fn fill_device(&mut self, stream: &Stream, value: T) -> Result<()> {
+        self.overwrite_device(stream, |elements| Compute::fill(stream, elements, value))
     }
 }
 
@@ -98,7 +105,8 @@ impl Backend<Device> for Stream {
     fn fill(&self, element: &[u8], out: Output<'_, u8, Device>) -> Result<()> {
         let out = out.elements();
         let unit = common_unit([element.len(), 4], [out, out]);
-        let repeats = |period: &usize| *period <= unit && element.chunks(*period).all(|part| *part == element[..*period]);
+        let repeats =
+            |period: &usize| *period <= unit && element.chunks(*period).all(|part| *part == element[..*period]);
         let pattern;
         let mut job = Job::new(self)?;
         job.check_device(&[out])?;

@@ -77,14 +77,18 @@ impl Job {
             let (from, bytes) = (elements, stencil.bytes.len());
             elements = self.scratch(bytes)?;
             // SAFETY: both buffers hold `bytes` bytes.
-            self.queue("aligning a stencil", |stream| unsafe { sys::cuMemcpyDtoDAsync_v2(elements, from, bytes, stream) })?;
+            self.queue("aligning a stencil", |stream| unsafe {
+                sys::cuMemcpyDtoDAsync_v2(elements, from, bytes, stream)
+            })?;
         }
         let tiles = len.div_ceil(MARKED_TILE);
         let (bits, counts) = (self.scratch(tiles * MARKED_TILE / 8)?, self.scratch(tiles * 8)?);
         let starts = self.scratch((tiles + 1) * 8)?;
         let arguments = arguments![elements, len, Program::of(stencil.terms), bits, counts];
         // SAFETY: the kernel reads `len` aligned elements, and writes the bits and the count of each tile.
-        unsafe { self.launch(Kernel(Module::Select, "mark", Some(stencil.width)), len.div_ceil(MARKED_BLOCK), arguments) }?;
+        unsafe {
+            self.launch(Kernel(Module::Select, "mark", Some(stencil.width)), len.div_ceil(MARKED_BLOCK), arguments)
+        }?;
         self.scan(0, counts, tiles, starts)?;
         Ok(Marks { bits, starts, len })
     }
@@ -133,7 +137,9 @@ impl Job {
         }
         let states = self.scratch(blocks * 8)?;
         // SAFETY: the range is the scratch memory just made.
-        self.queue("clearing scratch memory", |stream| unsafe { sys::cuMemsetD32Async(states, 0, blocks * 2, stream) })?;
+        self.queue("clearing scratch memory", |stream| unsafe {
+            sys::cuMemsetD32Async(states, 0, blocks * 2, stream)
+        })?;
         Ok(states)
     }
 }
