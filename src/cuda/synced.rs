@@ -64,7 +64,15 @@ struct DeviceSide<T> {
 impl<T: Element> SyncedMemory<T> {
     /// `len` zeros, with the same capacity. Allocates nothing.
     pub fn new(len: usize) -> Self {
-        Self { len, capacity: len, state: SyncState::Unallocated, copying: None, pinned: None, host: None, device: None }
+        Self {
+            len,
+            capacity: len,
+            state: SyncState::Unallocated,
+            copying: None,
+            pinned: None,
+            host: None,
+            device: None,
+        }
     }
 
     /// The number of elements that the accessors show.
