@@ -5,6 +5,7 @@ mod common;
 
 mod damage;
 mod dataset;
+mod pinned;
 mod records;
 mod views;
 
