@@ -76,7 +76,7 @@ impl DirectFile {
         #[repr(align(4096))]
         struct Probe([u8; sys::DIRECT_ALIGNMENT]);
 
-        let direct = Self(sys::reopen_direct(file)?);
+        let direct = Self(sys::reopen_direct(file, File::options().read(true))?);
         // Some file systems accept the flag and refuse only the reads.
         direct.read_some(&mut Probe([0; sys::DIRECT_ALIGNMENT]).0, 0).is_ok().then_some(direct)
     }

@@ -9,9 +9,9 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use memmap2::{Advice, MmapRaw, UncheckedAdvice};
 
 /// The same file, bypassing the page cache; `None` where the file system cannot.
-pub(crate) fn reopen_direct(file: &File) -> Option<File> {
+pub(crate) fn reopen_direct(file: &File, access: &mut OpenOptions) -> Option<File> {
     // Going through /proc reaches the same file even after its name was replaced.
-    OpenOptions::new().read(true).custom_flags(libc::O_DIRECT).open(format!("/proc/self/fd/{}", file.as_raw_fd())).ok()
+    access.custom_flags(libc::O_DIRECT).open(format!("/proc/self/fd/{}", file.as_raw_fd())).ok()
 }
 
 /// Starts writing dirty pages out, so that the final sync has little left to wait for.
@@ -47,6 +47,15 @@ pub(crate) fn is_cached(byte: *const u8) -> bool {
     // SAFETY: for a length of one the call writes one byte, to `state`; it reads no memory and rejects a bad address.
     let status = unsafe { libc::mincore(page.cast_mut().cast(), 1, &mut state) };
     status != 0 || state & 1 == 1
+}
+
+/// Whether reading one byte would wait for the disk. False where the file system cannot tell.
+pub(crate) fn read_would_wait(file: &File, offset: u64) -> bool {
+    let mut byte = 0u8;
+    let target = libc::iovec { iov_base: (&raw mut byte).cast(), iov_len: 1 };
+    // SAFETY: the descriptor is open while `file` is borrowed, and the call writes at most `byte`.
+    let count = unsafe { libc::preadv2(file.as_raw_fd(), &target, 1, offset as i64, libc::RWF_NOWAIT) };
+    count < 0 && std::io::Error::last_os_error().kind() == std::io::ErrorKind::WouldBlock
 }
 
 /// The machine's RAM, or its container's limit if that is lower.

@@ -94,13 +94,13 @@ impl<S: Space> Array<S> {
 
     /// The elements as `T`, flat. Fails unless `T` is the element type.
     pub fn view<T: Element>(&self) -> Result<RefResourceView<T, S>> {
-        self.check_element::<T>()?;
+        check_element::<T>(self.dtype, self.struct_name())?;
         self.bytes.cast()
     }
 
     /// As [`view`](Self::view), giving up the array so that the view can be [unique](RefResourceView::try_into_mut).
     pub fn into_view<T: Element>(self) -> Result<RefResourceView<T, S>> {
-        self.check_element::<T>()?;
+        check_element::<T>(self.dtype, self.struct_name())?;
         self.bytes.into_cast()
     }
 
@@ -141,18 +141,18 @@ impl<S: Space> Array<S> {
     pub(crate) fn with_struct_name(self, struct_name: Option<Arc<str>>) -> Self {
         Self { struct_name, ..self }
     }
+}
 
-    fn check_element<T: Element>(&self) -> Result<()> {
-        let same_name = self.struct_name().is_none_or(|name| name == T::NAME);
-        ensure!(
-            self.dtype == T::DTYPE && same_name,
-            TypeMismatch,
-            "the elements are {}, not {}",
-            self.struct_name().map_or_else(|| self.dtype.to_string(), |name| format!("{name:?}, a {}", self.dtype)),
-            T::NAME
-        );
-        Ok(())
-    }
+/// Fails unless `T` is the element type that a tag and, for a struct, a declared name describe.
+pub(crate) fn check_element<T: Element>(dtype: DType, struct_name: Option<&str>) -> Result<()> {
+    ensure!(
+        dtype == T::DTYPE && struct_name.is_none_or(|name| name == T::NAME),
+        TypeMismatch,
+        "the elements are {}, not {}",
+        struct_name.map_or_else(|| dtype.to_string(), |name| format!("{name:?}, a {dtype}")),
+        T::NAME
+    );
+    Ok(())
 }
 
 /// A one-dimensional array.

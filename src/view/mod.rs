@@ -6,7 +6,7 @@ mod space;
 mod unique;
 
 pub use array::Array;
-pub(crate) use array::{MAX_DIMENSIONS, byte_len_of};
+pub(crate) use array::{MAX_DIMENSIONS, byte_len_of, check_element};
 pub use shared::RefResourceView;
 pub(crate) use space::Sealed;
 pub use space::{Host, Space};

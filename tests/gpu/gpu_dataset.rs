@@ -6,7 +6,7 @@ use resview::dataset::ScanOptions;
 use resview::{Batch, Column, DType, Dataset, ErrorKind, Progress, Writer};
 
 use crate::common::{MODES, join, open, random_array, random_batch, random_schema, scratch, write};
-use crate::device;
+use crate::{device, stream};
 
 #[test]
 #[ignore = "needs a CUDA device"]
@@ -29,6 +29,22 @@ fn arrays_round_trip_through_a_dataset_in_every_mode() {
             assert!(loaded.into_bytes().try_into_mut().is_ok());
         }
     }
+}
+
+#[test]
+#[ignore = "needs a CUDA device"]
+fn an_array_overwrites_a_buffer_of_its_type_and_length_only() {
+    let (directory, options, stream) = (scratch(), TransferOptions::new(), stream());
+    let (path, values) = (directory.path().join("data.resv"), (1..=1_000_001u32).collect::<Vec<_>>());
+    let mut writer = Writer::create(&path).unwrap();
+    writer.write_array("w", &values.clone().into()).unwrap();
+    writer.finish().unwrap();
+    let (dataset, mut target) = (Dataset::open(&path).unwrap(), device().zeroed::<u32>(values.len() + 2).unwrap());
+    let too_long = dataset.copy_array_to_device("w", &mut target, &options).unwrap_err();
+    let signed = dataset.copy_array_to_device("w", &mut device().zeroed::<i32>(values.len()).unwrap(), &options);
+    assert_eq!((too_long.kind(), signed.unwrap_err().kind()), (ErrorKind::OutOfBounds, ErrorKind::TypeMismatch));
+    dataset.copy_array_to_device("w", target.part_mut(1..=values.len()), &options).unwrap();
+    assert!(stream.download(&target).unwrap()[..] == [&[0], &values[..], &[0]].concat());
 }
 
 #[test]

@@ -8,7 +8,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use resview::cuda::{Device, PinnedResource, Stream, TransferOptions, device_to_file, file_to_device};
-use resview::dataset::{IoMode, OpenOptions, ScanOptions};
+use resview::dataset::ScanOptions;
 use resview::{Array, Batch, Column, Dataset, RefResourceView, RefResourceViewMut, Writer};
 use resview_benches::{Outcome, PythonPeer, check_detects_damage, compare, random_bytes, time, wanted};
 
@@ -85,35 +85,8 @@ fn to_device(path: &Path, stream: &Stream, host: &RefResourceView<u8>) -> Outcom
     let load = || Dataset::open(path)?.array_to_device("w", device, &options);
     assert!(load()?.to_host(&options)?.bytes() == host);
 
-    let (mut bus_target, mut raw_target) = (device.zeroed::<u8>(BYTES)?, device.zeroed::<u8>(BYTES)?);
-    if std::env::var_os("SWEEP").is_some() {
-        for _ in 0..3 { println!("alloc {}", time(|| resview::cuda::DeviceResource::zeroed(device, BYTES).unwrap())); }
-        let mut reg = pinned(device, 1 << 30)?; reg.fill(3);
-        for _ in 0..3 { println!("registered bus {}", GB / 4.0 / time(|| stream.copy_to_device(&reg, bus_target.part_mut(..1 << 30)).unwrap())); }
-        for io in [IoMode::Auto, IoMode::Mmap] {
-            for threads in [16] {
-                for kib in [512, 1024, 1536, 2048, 4096] {
-                    let o = TransferOptions::new().threads(threads).staging_bytes(kib << 10);
-                    let t = resview_benches::spread(
-                        (0..5)
-                            .map(|_| {
-                                time(|| {
-                                    Dataset::open_with(path, &OpenOptions::new().io(io))
-                                        .unwrap()
-                                        .array_to_device("w", device, &o)
-                                        .unwrap()
-                                })
-                            })
-                            .collect(),
-                    );
-                    let r = resview_benches::spread(
-                        (0..3).map(|_| time(|| file_to_device(path, 4096, &mut raw_target, &o).unwrap())).collect(),
-                    );
-                    println!("{io:?} {threads} {kib}: {:.1} (best {:.1}) raw {:.1}", GB / t[1], GB / t[0], GB / r[1]);
-                }
-            }
-        }
-    }
+    let [mut target, mut bus_target, mut raw_target] = [(); 3].map(|()| device.zeroed::<u8>(BYTES).unwrap());
+    let mut overwrite = || Dataset::open(path)?.copy_array_to_device("w", &mut target, &options);
     let mut kvikio =
         PythonPeer::start(include_str!("../../peers/kvikio_read.py"), &[path.as_os_str(), BYTES.to_string().as_ref()])?;
     compare(
@@ -122,11 +95,12 @@ fn to_device(path: &Path, stream: &Stream, host: &RefResourceView<u8>) -> Outcom
         "GB/s",
         9,
         &mut [
-            ("resview, checksums on, allocation included", &mut || time(|| load().unwrap())),
+            ("resview, checksums on", &mut || time(|| overwrite().unwrap())),
             ("pinned memory to device (the bus)", &mut || {
                 time(|| stream.copy_to_device(host, &mut bus_target).unwrap())
             }),
             ("kvikio, 16 threads", &mut || kvikio.run().unwrap()),
+            ("resview, checksums on, allocation included", &mut || time(|| load().unwrap())),
             ("resview, file_to_device", &mut || {
                 time(|| file_to_device(path, 4096, &mut raw_target, &options).unwrap())
             }),
@@ -144,7 +118,7 @@ fn to_device(path: &Path, stream: &Stream, host: &RefResourceView<u8>) -> Outcom
         3,
         &mut [("resview", &mut first_call)],
     );
-    check_detects_damage(path, 3 << 30, load)
+    check_detects_damage(path, 3 << 30, overwrite)
 }
 
 fn pages(path: &Path, stream: &Stream, host: &RefResourceView<u8>) -> Outcome {
@@ -169,7 +143,7 @@ fn pages(path: &Path, stream: &Stream, host: &RefResourceView<u8>) -> Outcome {
 }
 
 fn to_file(path: &Path, stream: &Stream, host: &RefResourceView<u8>) -> Outcome {
-    const WRITTEN: usize = 2 << 30;
+    const WRITTEN: usize = 1 << 30;
     let (source, options) = (stream.upload(&host[..WRITTEN])?.freeze(), TransferOptions::new());
     let afresh = |write: &mut dyn FnMut() -> Outcome| {
         let _ = std::fs::remove_file(path);
@@ -182,7 +156,7 @@ fn to_file(path: &Path, stream: &Stream, host: &RefResourceView<u8>) -> Outcome 
     };
     let mut buffers = vec![pinned(stream.device(), 32 << 20)?, pinned(stream.device(), 32 << 20)?];
     compare(
-        "to a file: 2 GiB from the device, durable",
+        "to a file: 1 GiB from the device, durable",
         WRITTEN as f64 / 1e9,
         "GB/s",
         3,

@@ -5,14 +5,12 @@ use std::fs::File;
 use std::path::Path;
 
 use super::lane::{Staging, download, upload, upload_new};
+use super::range_writer::RangeWriter;
 use super::{TransferOptions, Transferred};
 use crate::cuda::{Device, DeviceSlice, DeviceSliceMut};
 use crate::error::{InFile, ensure};
 use crate::storage::{ReadAt, open_regular};
-use crate::{Element, Error, RefResourceView, Result, sys};
-
-/// Writes to one file take turns in the kernel, so more threads than this only queue.
-const MOST_WRITERS: usize = 4;
+use crate::{Element, RefResourceView, Result};
 
 /// Fills device memory with a file's bytes from `offset`, as they are: no header, type or checksum.
 ///
@@ -39,6 +37,8 @@ pub fn file_to_device<'a, T: Element>(
 ///
 /// The file is created if need be, and its other bytes stay. The write is in place, not atomic: for a checkpoint that
 /// must survive a crash halfway, use [`Writer::write_device_array`](crate::Writer::write_device_array).
+///
+/// It is fastest from a multiple of 4 KiB, where it can bypass the page cache.
 pub fn device_to_file<'a, T: Element>(
     from: impl Into<DeviceSlice<'a, T>>,
     path: impl AsRef<Path>,
@@ -73,21 +73,11 @@ fn read_range(path: &Path, offset: u64, to: DeviceSliceMut<'_, u8>, options: &Tr
 
 fn write_range(from: DeviceSlice<'_, u8>, path: &Path, offset: u64, options: &TransferOptions) -> Result<Transferred> {
     check_inside(offset, from.len(), i64::MAX as u64)?;
-    ensure!(std::fs::metadata(path).map_or(true, |existing| existing.is_file()), InvalidArgument, "not a regular file");
-    let file = File::options().write(true).create(true).truncate(false).open(path)?;
-    let options = options.clone().threads(options.threads.min(MOST_WRITERS));
-    let transferred = download(&[from], &options, |chunk, bytes| {
-        let start = offset + chunk.range.start as u64;
-        sys::write_all_at(&file, bytes, start).map_err(|error| Error::from(error).at_byte(start))?;
-        // Small chunks share pages, which would be written out again and again.
-        if bytes.len() >= 256 << 10 {
-            sys::start_writeback(&file, start..start + bytes.len() as u64);
-        }
-        Ok(())
-    })?;
-    file.sync_all()?;
-    std::path::absolute(path)?.parent().map_or(Ok(()), sys::sync_directory)?;
-    Ok(transferred)
+    let writer = RangeWriter::open(path, offset..offset + from.len() as u64, options.staging_bytes)?;
+    let options = options.clone().threads(options.threads.min(writer.useful_threads()));
+    let transferred =
+        download(&[from], &options, |chunk, bytes| writer.write(offset + chunk.range.start as u64, bytes))?;
+    writer.finish().map(|()| transferred)
 }
 
 fn check_inside(offset: u64, len: usize, file_len: u64) -> Result<()> {

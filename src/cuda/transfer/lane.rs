@@ -39,7 +39,7 @@ impl Staging {
 }
 
 /// Overwrites device buffers with what `fill` supplies.
-pub(super) fn upload(
+pub(crate) fn upload(
     targets: &mut [DeviceSliceMut<'_, u8>],
     options: &TransferOptions,
     staging: Staging,

@@ -6,9 +6,11 @@ mod lane;
 mod options;
 mod parts;
 mod pipeline;
+mod range_writer;
 
 pub use file::{device_to_file, file_to_device};
 pub use options::{TransferOptions, Transferred};
 
 pub(crate) use file::ranges_to_device;
-pub(crate) use lane::{Staging, download_in_order, pinned_pool, upload_new};
+pub(crate) use lane::{Staging, download_in_order, pinned_pool, upload, upload_new};
+pub(crate) use pipeline::Chunk;

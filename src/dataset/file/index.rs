@@ -60,6 +60,11 @@ impl ArrayInfo {
         self.dtype
     }
 
+    /// The [declared name](crate::Element::NAME) of a struct element type.
+    pub fn struct_name(&self) -> Option<&str> {
+        self.struct_name.as_deref()
+    }
+
     /// The dimensions; empty for a scalar.
     pub fn shape(&self) -> &[usize] {
         &self.shape

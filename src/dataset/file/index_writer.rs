@@ -125,10 +125,6 @@ impl IndexWriter {
         self.arrays.contains_key(name)
     }
 
-    pub(super) fn arrays(&self) -> u64 {
-        self.arrays.len() as u64
-    }
-
     pub(super) fn add_array(&mut self, name: &str, segment: Segment, encoded_type: Vec<u8>) {
         self.arrays.insert(name.to_owned(), (segment, encoded_type));
     }
@@ -151,7 +147,7 @@ impl IndexWriter {
         let directory = Directory {
             rows: self.rows,
             pages: self.page_ends.entries(),
-            arrays: self.arrays(),
+            arrays: self.arrays.len() as u64,
             blocks: block_checksums.entries(),
             schema_bytes: encoded_schema.0.len() as u64,
             metadata_bytes: encoded_metadata.0.len() as u64,

@@ -160,12 +160,17 @@ impl DataFile {
         let len = span.end - span.start;
         let is_cold = self.context.options.io == IoMode::Auto
             && len >= SMALLEST_DIRECT_READ
-            && self.mapping.as_ref().is_some_and(|mapping| !mapping.is_cached(span));
+            && self.mapping.as_ref().is_some_and(|mapping| !self.is_cached(mapping, span));
         if is_cold && !self.should_warm_cache(len) && self.direct().is_some() {
             Access::Direct
         } else {
             self.random_access()
         }
+    }
+
+    /// Linux tells a user who may not write the file that all of its mapping is cached, so a read confirms that.
+    fn is_cached(&self, mapping: &Mapping, span: Range<u64>) -> bool {
+        mapping.is_cached(span.clone()) && !sys::read_would_wait(&self.file, span.start.midpoint(span.end))
     }
 
     /// Direct reads never fill the page cache. Once they have covered the dataset it is being read again, and if it

@@ -37,9 +37,6 @@ pub(crate) struct FileWriter {
 pub(crate) struct FileSummary {
     pub(crate) id: ContentId,
     pub(crate) rows: u64,
-    pub(crate) arrays: u64,
-    pub(crate) schema: Schema,
-    pub(crate) metadata: Metadata,
 }
 
 impl FileWriter {
@@ -122,10 +119,10 @@ impl FileWriter {
         self.guarded(|writer| if writer.cutter.rows() > 0 { writer.write_waiting_page() } else { Ok(()) })?;
         let Self { path, body, index, schema, metadata, .. } = self;
         let Body { mut file, header, len, block_checksums, .. } = body;
-        let (rows, arrays, schema) = (index.rows(), index.arrays(), schema.unwrap_or_default());
+        let (rows, schema) = (index.rows(), schema.unwrap_or_default());
         let id = index.finish(&mut file, (header, len, block_checksums), &schema, &metadata).in_file(&path)?;
         let file = file.into_file().in_file(&path)?;
-        Ok((file, FileSummary { id, rows, arrays, schema, metadata }))
+        Ok((file, FileSummary { id, rows }))
     }
 
     /// Runs a step that touches the file. If it fails or panics, the file is beyond repair.
