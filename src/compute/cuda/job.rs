@@ -13,6 +13,9 @@ use crate::{Error, RefResourceViewMut, Result};
 /// `TILE` in `kernels/gather.cu`.
 const GATHER_TILE: usize = 1024;
 
+/// `TILE * SPAN_ROUNDS` in `kernels/gather.cu`.
+const SPAN_TILE: usize = 4096;
+
 /// `TILE` in `kernels/convert.cu`.
 const CONVERT_TILE: usize = 4096;
 
@@ -209,7 +212,7 @@ impl Job {
         let arguments =
             arguments![values.address(), items, item_len, starts, offsets, spans, len, out.address(), report];
         // SAFETY: the kernel searches within the spans, checks each item that it reads, and writes exactly `out`.
-        unsafe { self.launch(Kernel(Module::Gather, "gather_spans", Some(unit)), len.div_ceil(GATHER_TILE), arguments) }
+        unsafe { self.launch(Kernel(Module::Gather, "gather_spans", Some(unit)), len.div_ceil(SPAN_TILE), arguments) }
     }
 
     /// The copy was checked against both buffers.

@@ -21,6 +21,9 @@ constexpr u32 THREADS = 256;
 constexpr u32 WARPS = THREADS / 32;
 constexpr u32 ALL_LANES = 0xffffffff;
 
+DEVICE u32 lane() { return threadIdx.x % 32; }
+DEVICE u32 warp() { return threadIdx.x / 32; }
+
 // Consecutive items that one instruction moves, or as few as can.
 template <typename T, u32 COUNT>
 struct alignas(sizeof(T) * COUNT < 16 ? sizeof(T) * COUNT : 16) Chunk {

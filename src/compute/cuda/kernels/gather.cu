@@ -48,26 +48,56 @@ DEVICE u64 span_holding(const u64* __restrict__ offsets, u64 low, u64 high, u64 
     return low;
 }
 
+// As `span_holding` over all spans, with a whole warp probing 32 places at a time.
+DEVICE u64 warp_span_holding(const u64* __restrict__ offsets, u64 spans, u64 item) {
+    u64 low = 0;
+    for (u64 left = spans; left > 1;) {
+        const u64 step = (left + 31) / 32, probe = lane() * step;
+        const u32 passed = __ballot_sync(ALL_LANES, probe == 0 || (probe < left && offsets[low + probe] <= item));
+        const u64 skipped = (31 - __clz(passed)) * step;
+        low += skipped, left = min(step, left - skipped);
+    }
+    return low;
+}
+
+constexpr u32 SPAN_ROUNDS = 4;
+
+// A warp takes consecutive units, so that a lane stays within one span for as long as it can.
 template <typename T>
 DEVICE void gather_spans(const T* __restrict__ values, u64 items, u64 item_len, const u64* __restrict__ starts,
                          const u64* __restrict__ offsets, u64 spans, u64 len, T* __restrict__ out,
                          const Report& report) {
     __shared__ u64 bounds[2];
-    const u64 first = u64(blockIdx.x) * TILE, end = min(first + TILE, len);
-    if (threadIdx.x < 2) {
-        bounds[threadIdx.x] = span_holding(offsets, 0, spans - 1, (threadIdx.x == 0 ? first : end - 1) / item_len);
+    const u64 first = u64(blockIdx.x) * TILE * SPAN_ROUNDS, end = min(first + TILE * SPAN_ROUNDS, len);
+    if (warp() < 2) {
+        const u64 span = warp_span_holding(offsets, spans, (warp() == 0 ? first : end - 1) / item_len);
+        if (lane() == 0) bounds[warp()] = span;
     }
     __syncthreads();
-    u64 span = bounds[0];
+    // The units before `span_end` come from `shift` further on in the values.
+    u64 span = bounds[0], span_end = 0, shift = 0;
+    u64 unit = first + warp() * 32 * UNITS * SPAN_ROUNDS + lane();
 #pragma unroll 1
-    for (u64 unit = first + threadIdx.x; unit < end; unit += THREADS) {
-        const u64 item = item_len == 1 ? unit : unit / item_len;
-        span = span_holding(offsets, span, bounds[1], item);
-        const u64 start = starts[span], along = item - offsets[span];
-        if (start < items && along < items - start) {
-            out[unit] = values[(start + along - item) * item_len + unit];
-        } else {
-            report.fail(span);
+    for (u32 round = 0; round < SPAN_ROUNDS; ++round, unit += 32 * UNITS) {
+        T units[UNITS] = {};
+#pragma unroll
+        for (u32 i = 0; i < UNITS; ++i) {
+            const u64 own = unit + i * 32;
+            if (own >= end) continue;
+            if (own >= span_end) {
+                span = span_holding(offsets, span, bounds[1], item_len == 1 ? own : own / item_len);
+                span_end = offsets[span + 1] * item_len, shift = (starts[span] - offsets[span]) * item_len;
+                if (starts[span] >= items) span_end = 0, shift = items * item_len - own;
+            }
+            if (own + shift < items * item_len) {
+                units[i] = values[own + shift];
+            } else {
+                report.fail(span);
+            }
+        }
+#pragma unroll
+        for (u32 i = 0; i < UNITS; ++i) {
+            if (unit + i * 32 < end) out[unit + i * 32] = units[i];
         }
     }
 }

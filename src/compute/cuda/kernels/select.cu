@@ -20,9 +20,6 @@ struct Program {
     Term terms[32];
 };
 
-DEVICE u32 lane() { return threadIdx.x % 32; }
-DEVICE u32 warp() { return threadIdx.x / 32; }
-
 template <typename T> DEVICE T word_of(T item, const Term&) { return item; }
 DEVICE u64 word_of(u128 item, const Term& term) { return term.half ? item.high : item.low; }
 
@@ -140,7 +137,7 @@ DEVICE u32 warp_sum(u32 value) {
 
 // A block's state is zero, then its own sum, then the sum through it. Flag and sum share a word, so no fence is needed.
 constexpr u64 OWN_SUM = 1ull << 62, RUNNING_SUM = 1ull << 63, LARGEST_SUM = OWN_SUM - 1;
-constexpr u32 WINDOWS = 2;
+constexpr i32 STATES_PER_LANE = 2;
 constexpr u32 PAUSE_NS = 100;
 
 DEVICE u64 saturating_add(u64 left, u64 right) { return min(left + right, LARGEST_SUM); }
@@ -157,37 +154,42 @@ DEVICE u64 observe(const u64* state) {
 
 // Decoupled look-back (Merrill and Garland): one warp finds the sum over all earlier blocks. It relies on blocks
 // starting in order. A grid of one block touches no state. The last block reports the total.
-DEVICE u64 sum_before_block(u64* states, u64 own, const Report& report) {
+template <typename Add>
+DEVICE u64 sum_before_block(u64* states, u64 own, const Report& report, Add add) {
     u64 sum = 0;
     if (blockIdx.x > 0) {
         if (lane() == 0) publish(states + blockIdx.x, OWN_SUM | own);
         u32 running = 0;
-        for (i32 nearest = blockIdx.x - 1 - lane(); running == 0; nearest -= WINDOWS * 32) {
-            u64 seen[WINDOWS];
+        for (i32 nearest = blockIdx.x - 1 - lane() * STATES_PER_LANE; running == 0; nearest -= 32 * STATES_PER_LANE) {
+            u64 seen[STATES_PER_LANE];
+            while (true) {
+                bool is_ready = true;
 #pragma unroll
-            for (i32 window = 0; window < WINDOWS; ++window) {
-                seen[window] = nearest >= window * 32 ? observe(states + (nearest - window * 32)) : RUNNING_SUM;
-            }
+                for (i32 i = 0; i < STATES_PER_LANE; ++i) seen[i] = nearest >= i ? observe(states + nearest - i) : RUNNING_SUM;
 #pragma unroll
-            for (i32 window = 0; window < WINDOWS; ++window) {
-                if (running != 0) break;
-                while (__any_sync(ALL_LANES, seen[window] == 0)) {
-                    __nanosleep(PAUSE_NS);
-                    if (seen[window] == 0) seen[window] = observe(states + (nearest - window * 32));
-                }
-                running = __ballot_sync(ALL_LANES, seen[window] >= RUNNING_SUM);
-                const bool is_covered = running & ((1u << lane()) - 1);
-                if (!is_covered) sum = saturating_add(sum, seen[window] & LARGEST_SUM);
+                for (const u64 state : seen) is_ready &= state != 0;
+                if (__all_sync(ALL_LANES, is_ready)) break;
+                __nanosleep(PAUSE_NS);
             }
+            u64 part = 0;
+            bool is_running = false;
+#pragma unroll
+            for (const u64 state : seen) {
+                if (!is_running) part = add(part, state & LARGEST_SUM);
+                is_running |= state >= RUNNING_SUM;
+            }
+            running = __ballot_sync(ALL_LANES, is_running);
+            const bool is_covered = running & ((1u << lane()) - 1);
+            if (!is_covered) sum = add(sum, part);
         }
 #pragma unroll
-        for (u32 step = 16; step > 0; step /= 2) sum = saturating_add(sum, __shfl_xor_sync(ALL_LANES, sum, step));
+        for (u32 step = 16; step > 0; step /= 2) sum = add(sum, __shfl_xor_sync(ALL_LANES, sum, step));
     }
     if (lane() == 0) {
         if (blockIdx.x + 1 < gridDim.x) {
-            publish(states + blockIdx.x, RUNNING_SUM | saturating_add(sum, own));
+            publish(states + blockIdx.x, RUNNING_SUM | add(sum, own));
         } else {
-            *report.total = saturating_add(sum, own);
+            *report.total = add(sum, own);
         }
     }
     return sum;
@@ -195,48 +197,78 @@ DEVICE u64 sum_before_block(u64* states, u64 own, const Report& report) {
 
 constexpr u32 PASS_ROWS = 4;
 constexpr u32 WARP_ROWS = 8;
+constexpr u32 PARKED_ROWS = 8;
+constexpr u32 PREFETCH_MODE = 1;
 constexpr u32 PREFETCH_BLOCKS = 256;
+constexpr u32 LINE_BYTES = 128;
 constexpr u32 RESIDENT_BLOCKS = 5;
 
-// A block parks what it keeps in shared memory while it learns where that goes.
+// Has a warp ask for `COUNT` items from `first` on to be brought into the L2 cache.
+template <u32 COUNT, typename T>
+DEVICE void prefetch(const T* values, u64 first, u64 len) {
+    constexpr u32 LINE = LINE_BYTES / sizeof(T);
+#pragma unroll
+    for (u32 offset = 0; offset < COUNT; offset += 32 * LINE) {
+        const u32 own = offset + lane() * LINE;
+        if (own < COUNT && first + own < len) asm volatile("prefetch.global.L2 [%0];" ::"l"(values + first + own));
+    }
+}
+
+// A warp parks what it keeps in shared memory while its block learns where that goes. Once that memory is full it only
+// counts, and afterwards reads the rest again, from the cache. So a block can be larger than its shared memory, and
+// fewer blocks wait.
 template <typename T>
 DEVICE void copy_if(const T* values, u64 len, const Program& program, T* out, u64* states, const Report& report) {
-    constexpr u32 SHRINK = sizeof(T) > 4 ? 2 : 1;
-    constexpr u32 ROWS = PASS_ROWS / SHRINK, WARP_ITEMS = WARP_ROWS / SHRINK * ROW, BLOCK_ITEMS = WARPS * WARP_ITEMS;
-    __shared__ T staged[WARPS][WARP_ITEMS];
+    constexpr u32 ROW_ITEMS = sizeof(T) > 4 ? ROW / 2 : ROW;
+    constexpr u32 PASS = PASS_ROWS * ROW_ITEMS, SHARE = WARP_ROWS * ROW_ITEMS, ROOM = PARKED_ROWS * ROW_ITEMS;
+    __shared__ T parked[WARPS][ROOM];
     __shared__ u32 counts[WARPS];
     __shared__ u64 block_start;
 
-    // Fetching for a later block keeps the memory busy while this one waits for earlier ones.
-    if (PREFETCH_BLOCKS > 0) {
-        constexpr u32 LINE = 128 / sizeof(T);
-#pragma unroll
-        for (u32 offset = 0; offset < BLOCK_ITEMS; offset += THREADS * LINE) {
-            const u32 own = offset + threadIdx.x * LINE;
-            const u64 later = (u64(blockIdx.x) + PREFETCH_BLOCKS) * BLOCK_ITEMS + own;
-            if (own < BLOCK_ITEMS && later < len) asm volatile("prefetch.global.L2 [%0];" ::"l"(values + later));
+    const u64 first = (u64(blockIdx.x) * WARPS + warp()) * SHARE;
+    if (PREFETCH_MODE == 1) prefetch<SHARE>(values, first + PREFETCH_BLOCKS * WARPS * SHARE, len);
+    if (PREFETCH_MODE == 3) prefetch<PASS>(values, first + PREFETCH_BLOCKS * WARPS * SHARE, len);
+    u32 count = 0, parked_end = 0, unparked = 0;
+#pragma unroll 1
+    for (u32 offset = 0; offset < SHARE; offset += PASS) {
+        T items[PASS / 32];
+        const u32 present = load(values, first + offset, len, ~0u, items);
+        if (PREFETCH_MODE >= 2 && offset + PASS < SHARE) prefetch<PASS>(values, first + offset + PASS, len);
+        const u32 flags = evaluate(program, items) & present;
+        if (SHARE <= ROOM || count + PASS <= ROOM) {
+            count += stage(items, flags, parked[warp()] + count);
+            parked_end += PASS;
+        } else {
+            unparked += __popc(flags);
         }
     }
-
-    const u64 first = u64(blockIdx.x) * BLOCK_ITEMS + warp() * WARP_ITEMS;
-    u32 count = 0;
-#pragma unroll 1
-    for (u32 offset = 0; offset < WARP_ITEMS; offset += ROWS * ROW) {
-        T items[ROWS * 4];
-        const u32 present = load(values, first + offset, len, ~0u, items);
-        count += stage(items, evaluate(program, items) & present, staged[warp()] + count);
-    }
-    if (lane() == 0) counts[warp()] = count;
+    if (parked_end < SHARE) unparked = warp_sum(unparked);
+    if (lane() == 0) counts[warp()] = count + unparked;
     __syncthreads();
 
-    const u32 other = lane() < WARPS ? counts[lane()] : 0;
+    u32 before = 0, block_count = 0;
+#pragma unroll
+    for (u32 other = 0; other < WARPS; ++other) {
+        if (other == warp()) before = block_count;
+        block_count += counts[other];
+    }
     if (warp() == 0) {
-        const u64 start = sum_before_block(states, warp_sum(other), report);
+        const u64 start = sum_before_block(states, block_count, report, [](u64 left, u64 right) { return left + right; });
         if (lane() == 0) block_start = start;
     }
-    const u32 before = warp_sum(lane() < warp() ? other : 0);
     __syncthreads();
-    flush(staged[warp()], count, out + block_start + before);
+    out += block_start + before;
+    flush(parked[warp()], count, out);
+#pragma unroll 1
+    for (u32 offset = parked_end; offset < SHARE; offset += PASS) {
+        T items[PASS / 32];
+        const u32 present = load(values, first + offset, len, ~0u, items);
+        out += count;
+        __syncwarp();
+        count = stage(items, evaluate(program, items) & present, parked[warp()]);
+        __syncwarp();
+        flush(parked[warp()], count, out);
+    }
 }
 
 // Writes a word of flags for each lane, and a count for each warp.
@@ -311,7 +343,7 @@ KERNEL void scan(const u64* starts, const u64* ends, u64 len, u64* sums, u64* st
         block_sum = saturating_add(block_sum, warp_sums[other]);
     }
     if (warp() == 0) {
-        const u64 start = sum_before_block(states, block_sum, report);
+        const u64 start = sum_before_block(states, block_sum, report, saturating_add);
         if (lane() == 0) block_start = start;
     }
     __syncthreads();
