@@ -1,6 +1,4 @@
-// CUB's and Thrust's selection, for the `compute_gpu` benchmark to load:
-//
-//     nvcc -O3 -arch=native -shared -Xcompiler -fPIC benches/peers/select.cu -o target/libselect.so
+// CUB's and Thrust's selection, which the `gpu_compute` benchmark builds and loads.
 //
 // Each function returns once its count is on the host, as resview's do. CUB's scratch memory is allocated beforehand,
 // and it writes the count straight to mapped host memory, which is its fastest way.
