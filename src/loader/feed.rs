@@ -12,7 +12,9 @@ use super::source::Source;
 use crate::{Bool, RefResourceViewMut, Result};
 
 /// A piece that some job needs, with its bytes if they are read piece by piece.
+// Aligned, so that its reference count, which other cores keep changing, is on another cache line.
 #[derive(Debug)]
+#[repr(align(64))]
 pub(super) struct Held {
     pub(super) piece: Piece,
     parts: OnceLock<Result<Vec<Part>>>,
@@ -20,6 +22,12 @@ pub(super) struct Held {
     first_place: Option<u64>,
     /// Until the piece is read.
     slot: Mutex<Option<RefResourceViewMut<u8>>>,
+}
+
+impl AsRef<Piece> for Held {
+    fn as_ref(&self) -> &Piece {
+        &self.piece
+    }
 }
 
 impl Held {
@@ -120,8 +128,11 @@ impl Feed {
     }
 
     fn locate<'a>(&'a self, source: &Source, picks: &[(&'a Held, u64)]) -> Result<Draw<'a>> {
-        let mut rows: Vec<u64> = list_for(picks.len())?;
-        rows.extend(picks.iter().map(|(held, place)| held.piece.row_at(*place)));
+        let mut rows: Vec<u64> = list_for(picks.len() + Piece::ROWS_AT_ONCE)?;
+        for group in picks.chunks(Piece::ROWS_AT_ONCE) {
+            rows.extend_from_slice(&Piece::rows_at(group));
+        }
+        rows.truncate(picks.len());
         let (len, stride) = (source.selection.units_per_row(), source.selection.stride());
         let mut spans = list_for(rows.len() + usize::from(len > 1) * 8)?;
         match self {

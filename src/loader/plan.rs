@@ -17,8 +17,9 @@ use crate::sys::DIRECT_ALIGNMENT;
 use crate::{MallocResource, Result, Space};
 
 const DEFAULT_MAX_THREADS: usize = 16;
-/// Enough reads in flight to keep a solid-state disk busy, even with small chunks.
-const MAX_READERS: u64 = 16;
+/// Enough reads in flight to keep a solid-state disk busy: these many bytes, within these numbers of reads.
+const BYTES_IN_FLIGHT: u64 = 8 << 20;
+const READS_IN_FLIGHT: (u64, u64) = (16, 32);
 /// Large enough to hide the cost of waking a thread, and small enough to stay in cache until it is used.
 const JOB_BYTES: u64 = 1 << 20;
 /// What is read ahead on top of the next chunk of every lane.
@@ -93,7 +94,8 @@ impl Plan {
         };
         let threads = options.threads.unwrap_or(cores().min(DEFAULT_MAX_THREADS));
         let gatherers = (threads as u64).min(budget >> 19).max(1);
-        let readers = (budget >> 21).clamp(1, MAX_READERS);
+        let readers = (BYTES_IN_FLIGHT / state.chunk_bytes).clamp(READS_IN_FLIGHT.0, READS_IN_FLIGHT.1);
+        let readers = readers.min(budget >> 21).max(1);
 
         // Without padding no batch has more rows than the data.
         let rows =

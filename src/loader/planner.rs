@@ -72,7 +72,8 @@ impl<'a, T> Planner<'a, T> {
         let backlog = if self.shared.arena.is_some() { BACKLOG_WITH_SLOTS } else { BACKLOG_WITHOUT_SLOTS };
         let first_job = self.jobs_queued;
         while plan.steps.left_after(position) > 0 {
-            let steps = plan.steps.left_after(position).min(plan.steps_per_job);
+            // The first jobs are short, so that the first batch waits for no other.
+            let steps = plan.steps.left_after(position).min(plan.steps_per_job).min(1 << self.jobs_queued.min(32));
             let end = plan.steps.advance(position, steps);
             self.find_pieces(&order, position, steps);
             let pieces = self.hold_pieces(end)?;

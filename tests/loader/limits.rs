@@ -23,7 +23,6 @@ fn a_budget_that_is_too_small_says_what_is_needed() {
     assert_eq!(small.batches().map(|batch| batch.unwrap().rows()).sum::<usize>(), 4000);
 }
 
-/// Here all lanes change chunks in the same step, and batches straddle that change.
 #[test]
 fn the_tightest_budget_that_is_accepted_works() {
     let stored = Stored::dense(4096, 1000);

@@ -1,4 +1,4 @@
-//! The row order, written from docs/loader.md as plainly as it can be, with whole lists in place of arithmetic.
+//! The row order, written from docs/row-order.md as plainly as it can be, with whole lists in place of arithmetic.
 
 use resview::Batch;
 use resview::dataset::Schema;
@@ -93,10 +93,11 @@ impl Order {
         let lane_at: Vec<usize> = (0..sizes.len()).map(|position| reverse(position % self.lanes)).collect();
         let mut lengths = vec![0; self.lanes];
         lane_at.iter().for_each(|&lane| lengths[lane] += 1);
-        let lanes = lengths.into_iter().map(|length| {
+        let lanes = lengths.into_iter().zip(0..).map(|(length, number)| {
             let lane: Vec<(usize, u64)> = sequence.by_ref().take(length).collect();
-            let pieces = lane.chunk_by(|left, right| left.0 == right.0);
-            pieces.flat_map(|piece| permute(piece, derive(key, 2 + piece[0].1))).map(|(_, row)| row).collect()
+            let (moved, kept) = lane.split_at(derive(derive(key, 2), number) as usize % length.max(1));
+            let pieces = [kept, moved].into_iter().flat_map(|rows| rows.chunk_by(|left, right| left.0 == right.0));
+            pieces.flat_map(|piece| permute(piece, derive(key, 3 + piece[0].1))).map(|(_, row)| row).collect()
         });
         let lanes: Vec<Vec<u64>> = lanes.collect();
         lane_at.iter().enumerate().map(|(position, &lane)| (lane, lanes[lane][position / self.lanes])).collect()

@@ -1,4 +1,4 @@
-//! Which row comes when, as pure functions. docs/loader.md specifies every value here, and none may ever change.
+//! Which row comes when, as pure functions. docs/row-order.md specifies every value here, and none may ever change.
 //!
 //! An epoch is the *positions* `0..rows`. Each position has one *place*, and each place one row. In order and fully
 //! shuffled, a place is its position. Window-shuffled, places run lane by lane, so sorting by lane is sorting by place.
@@ -11,6 +11,7 @@ mod window;
 pub(super) use chunks::{ChunkCutter, Chunks};
 pub(super) use steps::{Share, Steps};
 
+use std::array::from_fn;
 use std::ops::Range;
 
 use permutation::{Permutation, derive_key};
@@ -99,5 +100,20 @@ impl Piece {
     pub(super) fn row_at(&self, place: u64) -> u64 {
         let index = place - self.places.start;
         self.first_row + self.shuffle.as_ref().map_or(index, |shuffle| shuffle.at(index))
+    }
+
+    pub(super) const ROWS_AT_ONCE: usize = 4;
+
+    /// The rows at up to [`ROWS_AT_ONCE`](Self::ROWS_AT_ONCE) places, each with its piece, and then zeros.
+    #[inline(always)]
+    pub(super) fn rows_at(picks: &[(&impl AsRef<Self>, u64)]) -> [u64; Self::ROWS_AT_ONCE] {
+        if let Some(picks) = picks.first_chunk::<{ Self::ROWS_AT_ONCE }>() {
+            let pieces = picks.map(|(piece, _)| piece.as_ref());
+            if let [Some(a), Some(b), Some(c), Some(d)] = pieces.map(|piece| piece.shuffle.as_ref()) {
+                let shuffled = Permutation::at_each([a, b, c, d], from_fn(|n| picks[n].1 - pieces[n].places.start));
+                return from_fn(|n| pieces[n].first_row + shuffled[n]);
+            }
+        }
+        from_fn(|n| picks.get(n).map_or(0, |(piece, place)| piece.as_ref().row_at(*place)))
     }
 }

@@ -41,12 +41,19 @@ impl Permutation {
     /// The value at `index`, which is below `len`.
     #[inline]
     pub(super) fn at(&self, index: u64) -> u64 {
-        debug_assert!(index < self.len);
-        let mut value = self.encrypt(index);
-        while value >= self.len {
-            value = self.encrypt(value);
+        Self::at_each([self], [index])[0]
+    }
+
+    /// [`at`](Self::at) for several permutations. One is a long chain of dependent steps, and these overlap.
+    #[inline(always)]
+    pub(super) fn at_each<const N: usize>(permutations: [&Self; N], indices: [u64; N]) -> [u64; N] {
+        let mut values = Self::encrypt_each(permutations, indices);
+        for (permutation, value) in permutations.into_iter().zip(&mut values) {
+            while *value >= permutation.len {
+                [*value] = Self::encrypt_each([permutation], [*value]);
+            }
         }
-        value
+        values
     }
 
     /// The index whose value is `value`, which is below `len`.
@@ -58,15 +65,19 @@ impl Permutation {
         index
     }
 
-    #[inline]
-    fn encrypt(&self, value: u64) -> u64 {
-        let (mut low, mut high) = self.halves(value);
+    #[inline(always)]
+    fn encrypt_each<const N: usize>(permutations: [&Self; N], values: [u64; N]) -> [u64; N] {
+        let mut halves: [_; N] = std::array::from_fn(|index| permutations[index].halves(values[index]));
         for round in 0..DOUBLE_ROUNDS {
-            low ^= self.low_change(round, high);
-            high += self.high_change(round, low);
-            high = high.min(high.wrapping_sub(self.high_len));
+            for (permutation, (low, high)) in permutations.iter().zip(&mut halves) {
+                *low ^= permutation.low_change(round, *high);
+            }
+            for (permutation, (low, high)) in permutations.iter().zip(&mut halves) {
+                let sum = *high + permutation.high_change(round, *low);
+                *high = sum.min(sum.wrapping_sub(permutation.high_len));
+            }
         }
-        high << self.low_bits | low
+        std::array::from_fn(|index| halves[index].1 << permutations[index].low_bits | halves[index].0)
     }
 
     fn decrypt(&self, value: u64) -> u64 {

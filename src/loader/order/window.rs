@@ -6,9 +6,11 @@ use super::permutation::{Permutation, derive_key};
 use super::{Chunks, Piece, Share};
 
 const CHUNK_ORDER_LABEL: u64 = 1;
-const FIRST_PIECE_LABEL: u64 = 2;
+const ROTATION_LABEL: u64 = 2;
+const FIRST_PIECE_LABEL: u64 = 3;
 
-/// One epoch's window shuffle. Its places are the rows of the permuted chunks, end to end.
+/// One epoch's window shuffle. Its *sequence* is the rows of the permuted chunks, end to end, and its places are that
+/// with each lane rotated.
 #[derive(Debug)]
 pub(in crate::loader) struct Window {
     key: u64,
@@ -36,6 +38,8 @@ struct Lane {
     /// The lane serves the positions that leave this remainder.
     residue: u64,
     places: Range<u64>,
+    /// How far into its part of the sequence the lane starts, so that the lanes do not all change chunks at once.
+    rotation: u64,
 }
 
 /// How many positions below `end` leave `residue` when divided by `2^bits`.
@@ -67,7 +71,8 @@ impl Window {
             let residue = u64::from(lane.reverse_bits()) >> (u32::BITS - lane_bits);
             let start = end;
             end += count_below(rows, residue, lane_bits);
-            Lane { residue, places: start..end }
+            let rotation = derive_key(derive_key(key, ROTATION_LABEL), lane.into()) % (end - start).max(1);
+            Lane { residue, places: start..end, rotation }
         });
         Self { key, chunks, chunk_order, sequence, lane_bits, lanes: lanes.collect() }
     }
@@ -109,25 +114,30 @@ impl Window {
 
     pub(super) fn piece_at(&self, place: u64) -> Piece {
         let lane = &self.lanes[self.lanes.partition_point(|lane| lane.places.end <= place)];
-        let (turn, chunk_start) = self.turn_at(place);
+        // The stretch of the sequence on this side of the rotation, and the place where it starts.
+        let (cut, wrap) = (lane.places.start + lane.rotation, lane.places.end - lane.rotation);
+        let (stretch, first_place) =
+            if place < wrap { (cut..lane.places.end, lane.places.start) } else { (lane.places.start..cut, wrap) };
+        let (turn, chunk_start) = self.turn_at(place - first_place + stretch.start);
         let rows = self.chunks.rows_of(self.chunk_order.at(turn));
-        let places = chunk_start.max(lane.places.start)..(chunk_start + rows.end - rows.start).min(lane.places.end);
-        let first_row = rows.start + places.start - chunk_start;
+        let entries = chunk_start.max(stretch.start)..(chunk_start + rows.end - rows.start).min(stretch.end);
+        let places = entries.start - stretch.start + first_place..entries.end - stretch.start + first_place;
+        let first_row = rows.start + entries.start - chunk_start;
         let shuffle = Permutation::new(places.end - places.start, derive_key(self.key, FIRST_PIECE_LABEL + first_row));
         let last_position = (places.end - 1 - lane.places.start) << self.lane_bits | lane.residue;
         Piece { places, first_row, shuffle: Some(shuffle), last_position }
     }
 
-    /// The turn of the chunk that holds `place`, and that chunk's first place.
-    fn turn_at(&self, place: u64) -> (u64, u64) {
+    /// The turn of the chunk that holds an entry of the sequence, and that chunk's first entry.
+    fn turn_at(&self, entry: u64) -> (u64, u64) {
         match &self.sequence {
             &Sequence::Even { rows_per_chunk, short_turn, shortfall } => {
-                let lost = if place + shortfall >= (short_turn + 1) * rows_per_chunk { shortfall } else { 0 };
-                let turn = (place + lost) / rows_per_chunk;
+                let lost = if entry + shortfall >= (short_turn + 1) * rows_per_chunk { shortfall } else { 0 };
+                let turn = (entry + lost) / rows_per_chunk;
                 (turn, turn * rows_per_chunk - lost)
             }
             Sequence::Listed(starts) => {
-                let turn = starts.partition_point(|&start| start <= place) - 1;
+                let turn = starts.partition_point(|&start| start <= entry) - 1;
                 (turn as u64, starts[turn])
             }
         }
