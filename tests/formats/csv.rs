@@ -1,0 +1,159 @@
+//! CSV as people save it.
+
+use resview::{Bool, Column, DType, ErrorKind};
+
+use super::{Folder, assert_refused, batch, defaults, gzip, read, without};
+
+const CLEAN: &str = "name,zip,count,price\nAda,01234,3,1.5\nZoë,99999,,20.25\nBo,00501,-7,3\n";
+
+#[test]
+fn a_file_as_people_save_it_reads_as_the_clean_one() {
+    let expected = batch([
+        ("name", Column::text(["Ada", "Zoë", "Bo"])),
+        ("zip", Column::text(["01234", "99999", "00501"])),
+        ("count", without(1, vec![3i64, 0, -7])),
+        ("price", vec![1.5, 20.25, 3.0].into()),
+    ]);
+    let quoted: String = CLEAN.lines().map(|line| format!("\"{}\"\n", line.replace(',', "\",\""))).collect();
+    let texts = [
+        CLEAN.to_owned(),
+        CLEAN.replace(',', ";"),
+        CLEAN.replace(',', "\t"),
+        CLEAN.replace(',', "|"),
+        CLEAN.replace(',', ", "),
+        CLEAN.replace(',', ";").replace('.', ","),
+        CLEAN.replace('\n', "\r\n"),
+        CLEAN.replace('\n', "\r"),
+        CLEAN.replace('\n', "\n\n"),
+        CLEAN.replace('\n', ",\n"),
+        CLEAN.replace(",,", ",NA,"),
+        CLEAN.trim_end().to_owned(),
+        format!("\u{feff}{CLEAN}"),
+        format!("\n\n{CLEAN},,,\n,,,\n"),
+        format!("Sales in March\n\n{CLEAN}"),
+        format!("Sales in March,,,\n{CLEAN}"),
+        format!("# made by a script\n{CLEAN}"),
+        format!("sep=;\n{}", CLEAN.replace(',', ";")),
+        quoted,
+    ];
+    let utf16: Vec<u8> = format!("\u{feff}{CLEAN}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for contents in texts.map(String::into_bytes).into_iter().chain([utf16, gzip(CLEAN)]) {
+        assert_eq!(read("a.csv", &contents, &defaults()).0, expected, "{}", contents.escape_ascii());
+    }
+    let latin: Vec<u8> = CLEAN.chars().map(|character| character as u8).collect();
+    assert_refused("a.csv", &latin, &defaults(), &["line 3", "--encoding"]);
+    assert_eq!(read("a.csv", &latin, &defaults().encoding("windows-1252")).0, expected);
+}
+
+#[test]
+fn what_is_ambiguous_names_the_flag_that_settles_it() {
+    let cases = [
+        ("a;b\nx;1,234\ny;5,678\n", "--decimal", defaults().decimal(','), 2),
+        ("a,b;c\nx,y;z\n", "--delimiter", defaults().delimiter(';'), 1),
+        ("id,7\n1,2\n3,4\n", "--header", defaults().header_rows(1), 2),
+        ("0,1,2\n5,6,9\n", "--no-header", defaults().header_rows(0), 2),
+        ("a,b\nkg,cm\n1,2\n", "--header-rows 2", defaults().header_rows(2), 1),
+        ("a,b,c\n1,2,3\n4,5\n", "--pad-rows", defaults().pad_rows(true), 2),
+        ("a,b\n1,2\n3,4\n2 rows\n", "--skip-footer", defaults().skip_footer(1), 2),
+        ("a,b\n1,\"open\n2,x\n", "--no-quotes", defaults().quotes(false), 2),
+    ];
+    for (text, flag, settled, rows) in cases {
+        assert_refused("a.csv", text, &defaults(), &[flag]);
+        assert_eq!(read("a.csv", text, &settled).0.rows(), rows, "{text}");
+    }
+}
+
+#[test]
+fn a_table_without_a_header_keeps_its_first_row() {
+    let (rows, notices) = read("a.csv", "5.1,setosa\n4.9,virginica\n", &defaults());
+    assert_eq!(rows, batch([("column_1", vec![5.1, 4.9].into()), ("column_2", Column::text(["setosa", "virginica"]))]));
+    assert!(notices.contains("--header"));
+}
+
+#[test]
+fn integers_never_pass_through_a_float() {
+    let text = "signed,unsigned,mixed,long,flag\n9007199254740993,18446744073709551615,9007199254740993,1,true\n\
+                -9223372036854775808,1,0.5,123456789012345678901234567890,FALSE\n";
+    let expected = batch([
+        ("signed", vec![(1i64 << 53) + 1, i64::MIN].into()),
+        ("unsigned", vec![u64::MAX, 1].into()),
+        ("mixed", Column::text(["9007199254740993", "0.5"])),
+        ("long", Column::text(["1", "123456789012345678901234567890"])),
+        ("flag", vec![Bool::TRUE, Bool::FALSE].into()),
+    ]);
+    let (rows, notices) = read("a.csv", text, &defaults());
+    assert_eq!(rows, expected);
+    assert!(notices.contains("\"mixed\"") && notices.contains("\"long\""));
+}
+
+#[test]
+fn floats_are_the_nearest_to_their_digits() {
+    let mut rng = fastrand::Rng::with_seed(1);
+    let mut digits = |count: usize| -> String { (0..count).map(|_| rng.digit(10)).collect() };
+    let cells: Vec<String> = (0..4000)
+        .map(|case| {
+            let whole = if case % 13 == 0 { "0".to_owned() } else { format!("{}{}", 1 + case % 9, digits(case % 12)) };
+            let exponent = if case % 7 == 0 { format!("e{}", case as i32 % 61 - 30) } else { String::new() };
+            format!("{}{whole}.{}{exponent}", ["", "-"][case % 2], digits(case % 23))
+        })
+        .collect();
+    let found = read("a.csv", format!("x\n{}", cells.join("\n")), &defaults()).0;
+    let expected: Vec<f64> = cells.iter().map(|cell| cell.parse().unwrap()).collect();
+    assert_eq!(found, batch([("x", expected.into())]));
+}
+
+/// More than one chunk of rows, then `last`.
+fn long_table(last: &str) -> String {
+    format!("a,b,c,d,pad\n{}{last},x\n", format!("1,2,3,,{}\n", "x".repeat(1000)).repeat(1200))
+}
+
+#[test]
+fn a_type_is_right_for_the_whole_file() {
+    let (rows, notices) = read("a.csv", long_table("0.5,007,unknown,4"), &defaults());
+    let expected = batch([
+        ("a", vec![1.0, 0.5].into()),
+        ("b", Column::text(["2", "007"])),
+        ("c", Column::text(["3", "unknown"])),
+        ("d", without(0, vec![0i64, 4])),
+    ]);
+    let last = rows.slice(1199..).unwrap();
+    expected.columns().for_each(|(name, column)| assert_eq!(last.column(name).unwrap(), column, "{name}"));
+    assert!(notices.contains("line 1202, column \"c\""), "{notices}");
+}
+
+#[test]
+fn a_bad_value_is_reported_with_file_line_and_column() {
+    let to_u8 = defaults().cast("b", DType::U8);
+    assert_refused("a.csv", long_table("1,256,3,"), &to_u8, &["line 1202, column \"b\"", "\"256\" does not fit u8"]);
+    assert_refused("a.csv", "a,b\n\"two\nlines\",1\nx,1.5\n", &to_u8, &["line 4, column \"b\""]);
+    assert_refused("a.csv", "a,b\n1,2\n3,4\n5,x\n", &defaults().stack("x", ["*"]), &["line 4, column \"b\""]);
+    assert_refused("a.csv", "a,b\n1,2\n3,4\n5,6,7\n", &defaults(), &["line 4", "3 fields"]);
+    assert_refused("a.csv", "", &defaults(), &["empty"]);
+}
+
+#[test]
+fn types_hold_across_files_whose_columns_differ_in_order() {
+    let folder = Folder::new();
+    folder.put("1.csv", "a,b\n1,x\n");
+    folder.put("2.csv", "b;a\r\ny;2.5\r\n");
+    folder.put("3.csv", "a,c\n1,x\n");
+    let expected = batch([("a", vec![1.0, 2.5].into()), ("b", Column::text(["x", "y"]))]);
+    assert_eq!(folder.rows(&["1.csv", "2.csv"], &defaults()), expected);
+    let error = folder.refusal(&["1.csv", "3.csv"], &defaults());
+    assert_eq!(
+        (error.kind(), error.path(), error.column()),
+        (ErrorKind::SchemaMismatch, Some(&*folder.path("3.csv")), Some("b"))
+    );
+}
+
+#[test]
+fn stated_nulls_text_and_casts() {
+    let options = defaults().null_values(["?"]).text(["id"]).cast("n", DType::U8);
+    let expected = batch([("id", Column::text(["1", "2"])), ("n", without(1, vec![7u8, 0]))]);
+    assert_eq!(read("a.csv", "id,n\n1,007\n2,?\n", &options).0, expected);
+}
+
+#[test]
+fn too_many_columns_are_refused() {
+    assert_refused("a.csv", "1,".repeat(250_002), &defaults().delimiter(','), &["limit of 250000 columns"]);
+}

@@ -1,0 +1,69 @@
+//! What all formats share: finding the files, choosing columns, the cache and progress.
+
+use resview::{Array, Column, DType, Dataset, ErrorKind, Progress};
+
+use super::{Folder, assert_refused, batch, defaults, read};
+
+#[test]
+fn an_import_is_skipped_until_a_source_or_an_option_changes() {
+    let folder = Folder::new();
+    let is_skipped = |options| folder.import(&["parts"], &options).unwrap().was_skipped();
+    folder.put("parts/1.csv", "a\n1\n");
+    assert_eq!(
+        [is_skipped(defaults()), is_skipped(defaults()), is_skipped(defaults().force(true))],
+        [false, true, false]
+    );
+    folder.put("parts/README.md", "notes");
+    assert!(is_skipped(defaults()));
+    folder.put("parts/2.csv", "a\n2\n");
+    assert!(!is_skipped(defaults()));
+    folder.put("parts/1.csv", "a\n3\n");
+    assert_eq!(folder.rows(&["parts"], &defaults()), batch([("a", vec![3i64, 2].into())]));
+    assert!(!is_skipped(defaults().cast("a", DType::U8)));
+}
+
+#[test]
+fn a_failed_import_leaves_the_old_dataset() {
+    let folder = Folder::new();
+    folder.put("a.csv", "a,b\n1,2\n");
+    let before = folder.rows(&["a.csv"], &defaults());
+    folder.put("a.csv", "a,b\n1,2\n1,2\n3\n");
+    folder.refusal(&["a.csv"], &defaults());
+    assert_eq!(Dataset::open(folder.path("out.resv")).unwrap().read(..).unwrap(), before);
+}
+
+#[test]
+fn progress_counts_the_sources_and_can_cancel() {
+    let (folder, progress) = (Folder::new(), Progress::new());
+    folder.put("a.csv", "a\n1\n");
+    folder.import(&["a.csv"], &defaults().progress(&progress)).unwrap();
+    assert_eq!((progress.done(), progress.total()), (4, 4));
+    progress.cancel();
+    assert_eq!(folder.refusal(&["a.csv"], &defaults().force(true).progress(&progress)).kind(), ErrorKind::Cancelled);
+}
+
+#[test]
+fn columns_are_picked_stacked_and_cast() {
+    let text = "id,f0,f1,f2,y\n9,1,2.5,3,0\n8,4,5,6,1\n";
+    let matrix = Column::new(Array::from(vec![1f32, 2.5, 3.0, 4.0, 5.0, 6.0]).reshape(&[2, 3]).unwrap()).unwrap();
+    let expected = batch([("y", vec![0u8, 1].into()), ("x", matrix)]);
+    for members in [&["f0", "f1", "f2"][..], &["f*"], &["f0..f2"]] {
+        let options = defaults().stack("x", members.iter().copied()).columns(["y", "x"]);
+        assert_eq!(read("a.csv", text, &options.cast("x", DType::F32).cast("y", DType::U8)).0, expected);
+    }
+    assert_refused("a.csv", text, &defaults().columns(["z"]), &["no column is named \"z\"", "\"f0\""]);
+    assert_refused("a.csv", "a,b\n9007199254740993,0.5\n", &defaults().stack("x", ["*"]), &["column \"a\"", "--cast"]);
+    assert_refused("a.csv", "a,b\n1,\n2,3\n", &defaults().stack("x", ["*"]), &["column \"b\"", "--cast"]);
+}
+
+#[test]
+fn what_cannot_be_imported_is_named() {
+    assert_refused("a.parquet", "version https://git-lfs.github.com/spec/v1\n", &defaults(), &["Git LFS"]);
+    assert_refused("a.dat", [1, 0, 0, 200], &defaults(), &["--format"]);
+    let folder = Folder::new();
+    folder.put("a.csv", "a\n1\n");
+    folder.put("b.jsonl", "{\"a\": 1}\n");
+    assert_eq!(folder.refusal(&["a.csv", "b.jsonl"], &defaults()).kind(), ErrorKind::Ambiguous);
+    assert_eq!(folder.refusal(&["none.csv"], &defaults()).kind(), ErrorKind::Io);
+    assert!(folder.refusal(&["a.csv"], &defaults().index_base(0)).to_string().contains("--index-base"));
+}
