@@ -14,6 +14,9 @@ use crate::error::{ensure, err};
 use crate::resource::dangling;
 use crate::{Element, Error, Location, RefResourceView, RefResourceViewMut, Resource, Result};
 
+/// `CU_STREAM_PER_THREAD`
+const PER_THREAD_STREAM: usize = 2;
+
 /// A device view bound to a cudarc stream. It implements `DevicePtr`, and `DevicePtrMut` if the view is unique.
 ///
 /// Work on its own stream is queued without waiting. Work on any other stream waits for that stream. Dropping it
@@ -41,7 +44,9 @@ struct DrainOnDrop(Arc<CudaStream>);
 
 impl Drop for DrainOnDrop {
     fn drop(&mut self) {
-        self.0.context().record_err(self.0.synchronize());
+        // cudarc would report an earlier error in place of waiting, so that is set aside first.
+        let earlier = self.0.context().check_err();
+        self.0.context().record_err(earlier.and(self.0.synchronize()));
     }
 }
 
@@ -73,7 +78,8 @@ impl<V> OnStream<V> {
 
     fn order_use_on<'a>(&self, stream: &'a CudaStream) -> SyncOnDrop<'a> {
         let own = &*self.stream.0;
-        if ptr::eq(own, stream) {
+        // The per-thread handle means another stream on each thread, so the drop could wait for the wrong one.
+        if ptr::eq(own, stream) && own.cu_stream().addr() != PER_THREAD_STREAM {
             return SyncOnDrop::Sync(None);
         }
         stream.context().record_err(stream.join(own));
@@ -121,15 +127,26 @@ impl<T: Element> TryFrom<CudaSlice<T>> for RefResourceViewMut<T, Device> {
         slice.context().synchronize().map_err(from_driver)?;
         let byte_len = slice.len().checked_mul(size_of::<T>()).filter(|&bytes| bytes <= isize::MAX as usize);
         let byte_len = byte_len.ok_or_else(|| err!(Limit, "{} elements overflow the address space", slice.len()))?;
-        Self::new(Arc::new(AdoptedSlice { _slice: AssertUnwindSafe(Box::new(slice)), address, byte_len, device }))
+        Self::new(Arc::new(AdoptedSlice { slice: Some(AssertUnwindSafe(Box::new(slice))), address, byte_len, device }))
     }
 }
 
 struct AdoptedSlice {
-    _slice: AssertUnwindSafe<Box<dyn Send + Sync>>,
+    /// `None` only during the drop.
+    slice: Option<AssertUnwindSafe<Box<dyn Send + Sync>>>,
     address: CUdeviceptr,
     byte_len: usize,
     device: Device,
+}
+
+impl Drop for AdoptedSlice {
+    fn drop(&mut self) {
+        // cudarc frees without making the context current, which the last holder's thread may never have done.
+        match self.device.enter_to_free() {
+            Some(_current) => drop(self.slice.take()),
+            None => std::mem::forget(self.slice.take()),
+        }
+    }
 }
 
 impl std::fmt::Debug for AdoptedSlice {

@@ -15,15 +15,16 @@ fn our_stream() -> Stream {
 #[test]
 #[ignore = "needs a CUDA device"]
 fn a_cuda_slice_is_adopted_without_a_copy() {
-    let (ours, theirs) = (our_stream(), CudaContext::new(0).unwrap().new_stream().unwrap());
+    let (ours, theirs) = (our_stream(), CudaContext::new(0).unwrap().default_stream());
     let values: Vec<u32> = (0..1 << 24).collect();
     let slice = theirs.clone_htod(&values).unwrap();
     let address = slice.device_ptr(&theirs).0;
     let view = RefResourceViewMut::<u32, Device>::try_from(slice).unwrap().freeze();
-    drop(theirs);
     assert_eq!(view.as_ptr().addr() as u64, address);
     assert!(ours.download(&view).unwrap()[..] == values);
     std::thread::spawn(move || drop(view)).join().unwrap();
+    // This is where cudarc reports a free that failed.
+    theirs.synchronize().unwrap();
 }
 
 #[test]
