@@ -1,4 +1,7 @@
-"""Runs the `resview` command on files from their real writers. RESVIEW names the binary; the default is the debug build."""
+"""Runs the `resview` command on files from their real writers.
+
+$RESVIEW names the binary; the default is the debug build.
+"""
 
 import json
 import os

@@ -62,8 +62,18 @@ def test_an_array_of_several_pages(resview: Command, order: Any) -> None:
 
 
 def test_records_strings_and_times(resview: Command) -> None:
-    fields = [("naïve 'n'", ">i4"), ("xy", "f4", (2,)), ("name", "U3"), ("raw", "S2"), ("at", "M8[ms]"), ("on", "M8[D]")]
-    rows = [(1, (0.5, 2), "añb", b"\xff", "2020-02-29T12:00:00.250", "1969-12-31"), (-2, (0, 1), "", b"ab", "NaT", "NaT")]
+    fields = [
+        ("naïve 'n'", ">i4"),
+        ("xy", "f4", (2,)),
+        ("name", "U3"),
+        ("raw", "S2"),
+        ("at", "M8[ms]"),
+        ("on", "M8[D]"),
+    ]
+    rows = [
+        (1, (0.5, 2), "añb", b"\xff", "2020-02-29T12:00:00.250", "1969-12-31"),
+        (-2, (0, 1), "", b"ab", "NaT", "NaT"),
+    ]
     np.save("a.npy", np.array(rows, np.dtype(fields, align=True)))
     resview.load("a.npy")
     assert resview.column("name") == ["añb", ""]

@@ -51,7 +51,9 @@ def test_text_from_a_file_cannot_act_on_the_terminal(resview: Command) -> None:
     active = "\x1b[2J\x07\x9b\r\u202e\x7f"
     source = f"{active}.parquet"
     zoned = pa.array([1], pa.timestamp("ms", active))
-    pq.write_table(pa.table({active: [active], "raw": [active.encode()], "at": zoned}, metadata={active: active}), source)
+    pq.write_table(
+        pa.table({active: [active], "raw": [active.encode()], "at": zoned}, metadata={active: active}), source
+    )
     resview.load(source)
     assert resview.column(active) == [active]
     assert resview.info()["metadata"][active] == active

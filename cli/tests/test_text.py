@@ -26,7 +26,9 @@ def test_csv_from_pyarrow_over_several_chunks(resview: Command) -> None:
     table = pa.table(
         {
             "id": random.integers(-(2**63), 2**63, rows),
-            "real": pa.array(random.normal(size=rows) * 10.0 ** random.integers(-300, 0, rows), mask=np.arange(rows) % 9 == 0),
+            "real": pa.array(
+                random.normal(size=rows) * 10.0 ** random.integers(-300, 0, rows), mask=np.arange(rows) % 9 == 0
+            ),
             "flag": random.random(rows) < 0.5,
             "text": [f'say "{row}",\r\nthen\nstop' for row in range(rows)],
         }
@@ -53,7 +55,9 @@ def test_json_lines_from_python(resview: Command) -> None:
 @pytest.mark.parametrize("zero_based", [True, False])
 def test_libsvm_from_scikit_learn(resview: Command, zero_based: bool) -> None:
     matrix = scipy.sparse.random(300, 40, density=0.05, format="csr", random_state=1)
-    dump_svmlight_file(matrix, np.arange(300) % 3 - 1, "a.txt", zero_based=zero_based, query_id=np.arange(300) // 7, comment="a")
+    dump_svmlight_file(
+        matrix, np.arange(300) % 3 - 1, "a.txt", zero_based=zero_based, query_id=np.arange(300) // 7, comment="a"
+    )
     expected, labels, queries = load_svmlight_file("a.txt", query_id=True)
     resview.load("a.txt")
     assert (resview.column("label"), resview.column("qid")) == (labels.tolist(), queries.tolist())

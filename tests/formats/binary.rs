@@ -69,6 +69,7 @@ fn bare_tokens_need_their_type() {
     let tokens = [0x8b1fu16, 8, 50_256];
     assert_refused("train.bin", cast_slice::<u16, u8>(&[11, 50_256]), &defaults(), &["--dtype"]);
     assert_refused("train.bin", cast_slice::<u16, u8>(&tokens), &defaults().dtype(DType::U32), &["whole number"]);
+    assert_refused("train.bin", gzip([1; 64]), &defaults().dtype(DType::U8), &["gunzip"]);
     let found = read("train.bin", cast_slice::<u16, u8>(&tokens), &defaults().dtype(DType::U16)).0;
     assert_eq!(found, batch([("data", tokens.to_vec().into())]));
 }

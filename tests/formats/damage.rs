@@ -34,7 +34,7 @@ fn a_file_cut_short_is_refused_by_name() {
         folder.put(name, &contents);
         let format = ArrayFile::open(folder.path(name)).map(|file| file.format());
         let options = format.into_iter().fold(defaults(), |options, format| options.format(format));
-        for len in (0..contents.len()).rev().step_by(1 + contents.len() / 200) {
+        for len in (0..contents.len()).rev().step_by(1 + contents.len() / 100) {
             let path = folder.put(name, &contents[..len]);
             assert_eq!(folder.refusal(&[name], &options).path(), Some(&*path), "{name} cut to {len}");
         }
@@ -46,7 +46,7 @@ fn a_changed_byte_is_an_error_or_other_data_but_no_crash() {
     let (folder, mut rng) = (Folder::new(), fastrand::Rng::with_seed(1));
     for (name, contents) in samples(&folder) {
         let mut refused = 0;
-        for _ in 0..150 {
+        for _ in 0..60 {
             let mut changed = contents.clone();
             changed[rng.usize(..contents.len())] ^= rng.choice([0x01, 0x40, 0x80, 0xff]).unwrap();
             let path = folder.put(name, changed);

@@ -135,6 +135,19 @@ impl Index {
         read().in_file(&self.path).map(|()| documents)
     }
 
+    /// Whether any document is other than exactly one sequence.
+    fn has_sentences(mut self) -> Result<bool> {
+        if self.sequences != self.documents {
+            return Ok(true);
+        }
+        for end in 1..=self.documents {
+            if u64::from_le_bytes(read_array(&mut self.boundaries).in_file(&self.path)?) != end {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
     fn is_finished(&self) -> bool {
         self.documents_read == self.documents
     }
@@ -179,8 +192,8 @@ impl Importer for MegatronImporter<'_> {
         let (mut has_sentences, mut has_modes) = (false, true);
         for source in self.sources {
             let index = Index::open(&source.path, self.options.dtype, &Progress::new())?;
-            has_sentences |= index.sequences != index.documents;
             has_modes &= index.modes.is_some();
+            has_sentences = has_sentences || index.has_sentences()?;
         }
         let names = [(LONE_NAME, true), ("sequence_lengths", has_sentences), ("sequence_modes", has_modes)];
         sink.plan(

@@ -1,9 +1,11 @@
 //! Token files: llm.c's shards, and bare tokens as nanoGPT writes them.
 
+use std::io::Read;
+
 use super::{Contents, Extent, Layout};
 use crate::error::{ensure, err};
 use crate::formats::source::{Source, Stream, read_array};
-use crate::{DType, Result};
+use crate::{DType, Progress, Result};
 
 const LLMC_HEADER_BYTES: usize = 1024;
 
@@ -38,11 +40,12 @@ pub(super) fn bare(source: &Source, dtype: Option<DType>) -> Result<Contents> {
     let unknown =
         || err!(Ambiguous, "the file has no header to give the type of its tokens; pass one, as in --dtype u16");
     let (dtype, len) = (dtype.ok_or_else(unknown)?, source.len as usize);
-    ensure!(
-        !source.path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("gz")),
-        Unsupported,
-        "bare tokens cannot be read while gzipped; run gunzip first"
-    );
+    // Tokens may happen to start as gzip does, but they do not go on to unpack.
+    let unpacks =
+        || source.stream(&Progress::new()).is_ok_and(|bytes| bytes.take(1 << 16).read_to_end(&mut Vec::new()).is_ok());
+    let is_gzipped =
+        source.is_gzipped && (source.path.extension().is_some_and(|extension| extension == "gz") || unpacks());
+    ensure!(!is_gzipped, Unsupported, "bare tokens cannot be read while gzipped; run gunzip first");
     crate::view::byte_len_of(dtype, &[])?;
     ensure!(len.is_multiple_of(dtype.size()), Malformed, "{len} bytes are not a whole number of {dtype} tokens");
     Contents::lone(Layout::plain(dtype, vec![len / dtype.size()], false)?, Extent::plain(0..source.len))

@@ -109,6 +109,21 @@ impl Evidence {
             self.numbers = 0;
             return self.observe_text(cell, place);
         }
+        // Nearly every cell is a small plain number, of a kind that has been seen.
+        let is_usual = match number::short_integer(cell) {
+            Some(integer) => integer.unsigned_abs() < 1 << 53 && (integer >= 0 || self.rules_out(RuledOut::U64)),
+            None => {
+                self.rules_out(RuledOut::I64 | RuledOut::U64 | RuledOut::ALL_INTEGERS)
+                    && self.with_comma.0 == RuledOut::EVERYTHING.0
+                    && self.first_point.is_some()
+                    && number::small_float(cell).is_some()
+            }
+        };
+        if is_usual {
+            self.cells += 1;
+            self.numbers += 1;
+            return;
+        }
         let plain = number::parse(cell, Spelling::Plain);
         let with_point = plain.or_else(|| number::parse(cell, Spelling::Point));
         let is_settled = self.with_comma.0 == RuledOut::EVERYTHING.0 && with_point.is_some();
@@ -138,6 +153,10 @@ impl Evidence {
         if !number.fits_f64() || RuledOut::by(Some(number)).dtype().is_none() {
             Example::keep_first(&mut self.first_inexact, cell, place);
         }
+    }
+
+    fn rules_out(&self, types: u8) -> bool {
+        self.with_point.0 & self.with_comma.0 & types == types
     }
 
     /// Notes a cell that is text whatever it looks like.
