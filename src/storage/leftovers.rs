@@ -45,7 +45,7 @@ pub(crate) fn age_of(metadata: &Metadata) -> Duration {
 #[derive(Debug)]
 pub(crate) struct Leftover {
     pub(crate) path: PathBuf,
-    is_local: bool,
+    machine: u32,
 }
 
 impl Leftover {
@@ -65,9 +65,13 @@ impl Leftover {
             let (rest, tag) = name.strip_suffix(SUFFIX)?.rsplit_once('.')?;
             let (prefix, _random) = rest.rsplit_once('.')?;
             let tag = u32::from_str_radix(tag, 16).ok()?;
-            let is_local = tag != UNKNOWN_MACHINE && tag == machine();
-            (prefix.starts_with('.') && is_wanted(prefix)).then(|| Self { path: directory.join(name), is_local })
+            (prefix.starts_with('.') && is_wanted(prefix)).then(|| Self { path: directory.join(name), machine: tag })
         })
+    }
+
+    /// Whether its writer runs elsewhere, or ran before this machine last started.
+    pub(crate) fn is_foreign(&self) -> bool {
+        self.machine != machine()
     }
 
     /// The locked file, if its writer is known to be dead, or holds no lock and has been silent for `patience`. Keep
@@ -78,6 +82,7 @@ impl Leftover {
         let open = || File::options().write(true).open(&self.path).or_else(|_| File::open(&self.path)).ok();
         let file = open().filter(|file| !is_held(file))?;
         let locks_work = || open().is_some_and(|second| is_held(&second));
-        (age_of(&metadata) >= patience || (self.is_local && locks_work())).then_some(file)
+        let is_local = self.machine != UNKNOWN_MACHINE && !self.is_foreign();
+        (age_of(&metadata) >= patience || (is_local && locks_work())).then_some(file)
     }
 }

@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::sync::mpsc;
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use std::{io, thread};
 
 use resview::dataset::{Cache, Stale};
@@ -231,14 +231,15 @@ fn a_silent_holder_loses_the_lock_and_a_slow_builder_keeps_it() {
 #[test]
 fn another_machines_leftover_goes_once_it_is_old_or_outdone() {
     let root = scratch();
-    let [old, recent, unrelated] = [".cache.resv.aaaaaa", ".cache.resv.bbbbbb", ".cache.resv.2.cccccc"]
-        .map(|start| root.path().join(format!("{start}.00000001.resv-tmp")));
-    [&old, &recent, &unrelated].iter().for_each(|path| fs::write(path, "half").unwrap());
+    let [old, recent, racing, unrelated] = ["aaaaaa", "bbbbbb", "cccccc", "d.dddddd"]
+        .map(|middle| root.path().join(format!(".cache.resv.{middle}.00000001.resv-tmp")));
+    [&old, &recent, &racing, &unrelated].iter().for_each(|path| fs::write(path, "half").unwrap());
+    set_modified(&recent, SystemTime::now() - Duration::from_secs(600));
     [&old, &unrelated].iter().for_each(|path| make_old(path));
     let build = |_: &mut resview::Writer| {
         assert!(!old.exists() && recent.exists());
         Ok(())
     };
     Cache::new(root.path().join("cache.resv")).open_or_build(build).unwrap();
-    assert_eq!(hidden_in(root.path()), [unrelated]);
+    assert_eq!(hidden_in(root.path()), [racing, unrelated]);
 }

@@ -3,7 +3,7 @@
 mod fingerprint;
 
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{fmt, io};
 
 use self::fingerprint::{Fingerprint, Survey};
@@ -11,6 +11,9 @@ use super::{Dataset, OpenOptions, WriteOptions, Writer};
 use crate::error::{InFile, ensure, err};
 use crate::storage::{ABANDONED_AFTER, Leftover, Turn, create_directories, hidden_prefix};
 use crate::{Error, ErrorKind, Progress, Result};
+
+/// How much earlier than this process another machine may have started the same build, and written nothing since.
+const HEAD_START: Duration = Duration::from_secs(60);
 
 /// Opens the cache at `path`, building it first if it is missing or incomplete, or if a source or the key has changed.
 /// Returns it with the reason for the build, if this call made one. [`Cache`] has the details and the options.
@@ -193,13 +196,14 @@ impl Cache {
             Err(stale) => stale,
         };
         // First, since the build may need their room.
-        fixed.remove_leftovers(ABANDONED_AFTER);
+        fixed.remove_leftovers(|_| ABANDONED_AFTER);
+        let started = Instant::now();
         let writer = Writer::create_with(&self.path, &self.write).map_err(|error| self.cannot_build(&stale, error))?;
         survey.let_clock_tick();
         let writer = build(writer, &stale)?;
         let opener = if std::path::absolute(&self.path).is_ok_and(|path| path == fixed.path) { self } else { &fixed };
         fixed.check_unchanged(&survey)?;
-        Ok((opener.publish(writer, &survey)?, Some(stale)))
+        Ok((opener.publish(writer, &survey, started)?, Some(stale)))
     }
 
     fn with_absolute_paths(&self) -> Result<Self> {
@@ -262,9 +266,9 @@ impl Cache {
     }
 
     /// A leftover that cannot be removed harms nothing.
-    fn remove_leftovers(&self, patience: Duration) {
+    fn remove_leftovers(&self, patience: impl Fn(&Leftover) -> Duration) {
         for leftover in std::path::absolute(&self.path).and_then(|path| Leftover::of(&path)).unwrap_or_default() {
-            if let Some(_claim) = leftover.claim(patience) {
+            if let Some(_claim) = leftover.claim(patience(&leftover)) {
                 let _ = std::fs::remove_file(&leftover.path);
             }
         }
@@ -280,11 +284,13 @@ impl Cache {
         }
     }
 
-    fn publish(&self, writer: Writer, survey: &Survey) -> Result<Dataset> {
+    fn publish(&self, writer: Writer, survey: &Survey, started: Instant) -> Result<Dataset> {
         let lost = match writer.finish_cache(survey.fingerprint.encode(), &self.progress) {
             Ok(()) => {
-                // A builder that no lock protects loses its file here, and takes this one.
-                self.remove_leftovers(Duration::ZERO);
+                // A builder here that no lock protects loses its file, and takes this one. On another machine its
+                // writes would fail, so that one must have been silent for longer than a whole build.
+                let silence = ABANDONED_AFTER.min(started.elapsed() + HEAD_START);
+                self.remove_leftovers(|leftover| if leftover.is_foreign() { silence } else { Duration::ZERO });
                 None
             }
             Err(error) if is_not_found(&error) && !self.force => Some(error),

@@ -5,6 +5,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::process::Command;
 
 use resview::dataset::{Cache, CommitOptions, IoMode, Part, ScanOptions, WriteOptions, commit};
+use resview::loader::{Loader, LoaderOptions, ROW};
 use resview::{Batch, Bool, Column, DType, Dataset, ErrorKind, MallocResource, RefResourceView, Result, Writer};
 
 use super::{act_if_child, assert_success, child, run};
@@ -82,6 +83,11 @@ fn a_hundred_thousand_files_work_with_256_descriptors() {
         let dataset = Dataset::open(root)?;
         assert!(scanned(&dataset)?.into_iter().eq((0..=FILES).map(|row| row % DISTINCT)));
         assert!(fs::read_to_string("/proc/self/maps")?.matches("/parts/").count() <= 32);
+        let mut loader = Loader::new(&dataset, &LoaderOptions::new(100).row_numbers(true))?;
+        for batch in loader.batches().take(5) {
+            let (rows, values) = batch.and_then(|batch| Ok((batch.values::<i64>(ROW)?, batch.values::<u64>("n")?)))?;
+            assert!(values.iter().copied().eq(rows.iter().map(|&row| row as u64 % DISTINCT)));
+        }
         // Each of these holds two descriptors for a file.
         let others: Vec<Dataset> = (0..6).map(|_| open(root, IoMode::Direct)).collect::<Result<_>>()?;
         let mut rng = fastrand::Rng::with_seed(1);

@@ -71,7 +71,10 @@ fn racing_appends_all_land_once() {
         meet(&root.join("started"), 6);
         (first..first + 10).try_for_each(|row| append(&root.join("data"), row..row + 1).map(drop))
     });
-    for (locks, wrapper) in kinds_of_locks() {
+    // As on NFS, a name is then claimed with a link.
+    let linking =
+        ("do nothing, and no rename spares its target", injecting(&[IDLE_LOCKS, "inject=renameat2:error=EINVAL"]));
+    for (locks, wrapper) in kinds_of_locks().into_iter().chain([linking]) {
         let root = scratch();
         race(&wrapper, (0..6).map(|process| (process * 10).to_string()), root.path());
         let dataset = Dataset::open(root.path().join("data")).unwrap();
