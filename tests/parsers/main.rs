@@ -68,3 +68,9 @@ test!(records, 20_000);
 test!(dataset_file, 6000);
 test!(manifest, 4000);
 test!(loader_state, 4000);
+#[cfg(feature = "libsvm")]
+test!(libsvm, 1500);
+#[cfg(feature = "formats")]
+test!(idx, 1500);
+#[cfg(feature = "formats")]
+test!(tokens, 1500);

@@ -3,11 +3,19 @@
 //! An input starts with a byte of flags. A check panics on a fault, and returns whether the parser accepted the input.
 
 pub mod dataset_file;
+#[cfg(feature = "formats")]
+pub mod idx;
+#[cfg(feature = "libsvm")]
+pub mod libsvm;
 pub mod loader_state;
 pub mod manifest;
 pub mod records;
+#[cfg(feature = "formats")]
+pub mod tokens;
 
 mod checksums;
+#[cfg(feature = "formats")]
+mod imported;
 
 use resview::{ErrorKind, Result};
 
