@@ -1,0 +1,124 @@
+"""Other libraries' arrays on their way in."""
+
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import nullcontext
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _native
+from ._columns import position
+from ._dtypes import tag_of
+from ._native import DeviceArray, HostArray
+
+# Input is copied in pieces of this size: it may change while it is written, and Ctrl-C is seen between pieces.
+PIECE_BYTES = 4 << 20
+
+_CUDA_DEVICE_TYPES = (2, 13)
+_LEGACY_STREAM = 1
+
+
+def device_ordinal(device: Any) -> int | None:
+    """The CUDA ordinal for "cuda", "cuda:1", 1 or a `torch.device`, and `None` for the host."""
+    if device is None or str(device) == "cpu":
+        return None
+    if not (match := re.fullmatch(r"(?:cuda:)?(\d+)|cuda", str(device))):
+        raise ValueError(f'unknown device {device!r}; choose "cpu", "cuda" or "cuda:N"')
+    if match[1]:
+        return int(match[1])
+    # Each rank of a job names its GPU with torch.cuda.set_device.
+    torch = sys.modules.get("torch")
+    return int(torch.cuda.current_device()) if torch and torch.cuda.is_initialized() else 0
+
+
+def as_array(value: Any) -> NDArray[Any] | DeviceArray:
+    """Any array or scalar, shared where it lies. Only a strided device array is copied, to the host."""
+    if isinstance(value, np.ndarray):
+        return value
+    if hasattr(value, "__dlpack__") and not hasattr(value, "__arrow_c_array__"):
+        return _from_dlpack(value)
+    return exact_array(value)
+
+
+def on_host(value: Any) -> NDArray[Any]:
+    array = as_array(value)
+    return array.numpy() if isinstance(array, DeviceArray) else array
+
+
+def exact_array(value: Any) -> NDArray[Any]:
+    """As `np.asarray`, which would round integers that share a list with floats or that fit no one type."""
+    array = np.asarray(value)
+    if isinstance(value, list | tuple) and array.dtype.kind == "f" and (np.abs(array) >= 2.0**53).any():
+        for item in np.array(value, object).flat:
+            if isinstance(item, int | np.integer) and float(item) != int(item):
+                raise ValueError(f"the integer {item} would be rounded, since its list fits no integer type")
+    return array
+
+
+def _from_dlpack(value: Any) -> NDArray[Any] | DeviceArray:
+    torch = sys.modules.get("torch")
+    current: Any = nullcontext()
+    if torch and isinstance(value, torch.Tensor):
+        value = value.detach().resolve_conj().resolve_neg()
+        if value.is_cuda:
+            value, current = value.contiguous(), torch.cuda.device(value.device)
+    stream = {"stream": _LEGACY_STREAM} if value.__dlpack_device__()[0] in _CUDA_DEVICE_TYPES else {}
+    with current:
+        try:
+            capsule = value.__dlpack__(max_version=(1, 1), **stream)
+        except TypeError:
+            capsule = value.__dlpack__(**stream)
+    span, layout = _native.import_dlpack(capsule)
+    if layout is None:
+        return span if isinstance(span, DeviceArray) else span.numpy()
+    shape, strides, offset = layout
+    flat = span.numpy()
+    return np.ndarray(shape, flat.dtype, flat.view(np.uint8), offset, strides)
+
+
+def staged(array: NDArray[Any]) -> HostArray:
+    """A contiguous, little-endian copy that nothing else can reach."""
+    copy = HostArray.zeros(tag_of(array.dtype), array.shape)
+    target = copy.numpy()
+    if array.dtype.kind == "V" and array.dtype.isnative:
+        target = target.view(array.dtype)
+    np.copyto(target, array, casting="equiv")
+    return copy
+
+
+def staged_indices(indices: Any, length: int) -> HostArray:
+    """Indices from either end, as `uint64` from the start."""
+    rows = on_host(indices)
+    if rows.ndim != 1 or (rows.size and rows.dtype.kind not in "iuO"):
+        raise TypeError(f"indices must be a sequence of integers, not {rows.dtype}{list(rows.shape)}")
+    if rows.dtype.kind == "O":
+        rows = np.array([position(row, length) for row in rows], np.uint64)
+    if rows.size:
+        low, high = rows.min(), rows.max()
+        position(high, length)
+        if position(low, length) != low:
+            rows = np.where(rows < 0, rows.astype(np.int64) + length, rows)
+    return staged(rows.astype(np.uint64))
+
+
+def borrowed(array: NDArray[Any]) -> HostArray:
+    """As `staged`, without the copy if the array is already in that form."""
+    if not (array.size and array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative):
+        return staged(array)
+    tag = tag_of(array.dtype)
+    return HostArray.borrow(array.reshape(-1).view(np.uint8), tag, array.shape)
+
+
+def staged_pieces(array: NDArray[Any]) -> Iterator[HostArray]:
+    """Copies of all elements in row-major order, a few megabytes at a time."""
+    if array.nbytes <= PIECE_BYTES:
+        yield staged(array)
+    elif step := PIECE_BYTES // (array.nbytes // len(array)):
+        for start in range(0, len(array), step):
+            yield staged(array[start : start + step])
+    else:
+        for row in array:
+            yield from staged_pieces(row)

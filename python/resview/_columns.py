@@ -1,0 +1,180 @@
+"""Columns that are more than one array: ragged rows, strings, sparse indices and missing values."""
+
+import copy
+import operator
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+
+class Masked(NamedTuple):
+    """Values that may be missing, as tensors or device arrays. NumPy columns use `numpy.ma.MaskedArray` instead."""
+
+    values: Any
+    """A missing value is zero, or NaN for floats."""
+    valid: Any
+    """One flag for each entry of the first dimension: true if it is present."""
+
+
+class Ragged:
+    """Rows of different lengths: row `i` is `values[offsets[i]:offsets[i + 1]]`.
+
+    `values` is an array of any shape, or another `Ragged`. `offsets` has one entry more than there are rows; when read
+    from a dataset it is `int64` and starts at 0. `valid`, if not `None`, is false for the rows that are missing.
+    """
+
+    __module__ = "resview"
+    __slots__ = ("offsets", "valid", "values")
+
+    def __init__(self, values: Any, offsets: Any, valid: Any = None) -> None:
+        self.values: Any = np.asarray(values) if isinstance(values, list) and _are_numbers(values) else values
+        self.offsets: Any = np.asarray(offsets) if isinstance(offsets, list | tuple | range) else offsets
+        self.valid: Any = valid
+
+    @property
+    def lengths(self) -> Any:
+        """The length of each row."""
+        return self.offsets[1:] - self.offsets[:-1]
+
+    def tolist(self) -> list[Any]:
+        """The rows as Python lists or strings, with `None` for what is missing."""
+        items, rows = self._items(), pairwise(self.offsets.tolist())
+        present = [True] * len(self) if self.valid is None else list(self.valid)
+        return [
+            self._row(items[start:stop]) if flag else None for (start, stop), flag in zip(rows, present, strict=True)
+        ]
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __getitem__(self, key: int | slice) -> Any:
+        """One row, which is `None` if it is missing, or a run of rows. Neither copies the values."""
+        if isinstance(key, slice):
+            start, stop, step = key.indices(len(self))
+            if step != 1:
+                raise ValueError("ragged rows can be sliced only with a step of 1")
+            return self._run(start, max(start, stop))
+        row = position(key, len(self))
+        if self.valid is not None and not self.valid[row]:
+            return None
+        return self._row(rows_of(self.values, int(self.offsets[row]), int(self.offsets[row + 1])))
+
+    def __repr__(self) -> str:
+        values = self.values
+        inner = f"{values.dtype}{list(values.shape)}" if hasattr(values, "dtype") else type(values).__name__
+        return f"<resview.{type(self).__name__}: {len(self)} rows over {inner}>"
+
+    def _run(self, start: int, stop: int) -> Self:
+        offsets = self.offsets[start : stop + 1]
+        valid = None if self.valid is None else self.valid[start:stop]
+        return self._over(rows_of(self.values, int(offsets[0]), int(offsets[-1])), offsets - offsets[0], valid)
+
+    def _over(self, values: Any, offsets: Any, valid: Any) -> Self:
+        other = copy.copy(self)
+        other.values, other.offsets, other.valid = values, offsets, valid
+        return other
+
+    def _items(self) -> Any:
+        if isinstance(self.values, Masked):
+            values, valid = (part.tolist() for part in self.values)
+            return [value if flag else None for value, flag in zip(values, valid, strict=True)]
+        return self.values if isinstance(self.values, list) else self.values.tolist()
+
+    def _row(self, items: Any) -> Any:
+        return items
+
+
+class Binary(Ragged):
+    """Byte strings. `values` holds them end to end as `uint8`, and a row is `bytes`."""
+
+    __module__ = "resview"
+    __slots__ = ()
+
+    def _items(self) -> Any:
+        return np.asarray(self.values).data
+
+    def _row(self, items: Any) -> Any:
+        return np.asarray(items).tobytes()
+
+
+class Text(Ragged):
+    """Strings. `values` holds their UTF-8 end to end as `uint8`, and a row is a `str`."""
+
+    __module__ = "resview"
+    __slots__ = ()
+
+    def _items(self) -> Any:
+        return np.asarray(self.values).data
+
+    def _row(self, items: Any) -> Any:
+        return str(items if isinstance(items, memoryview) else np.asarray(items).data, "utf-8")
+
+
+class SparseIndices(Ragged):
+    """The column indices, from 0, of each row of a sparse matrix with `width` columns."""
+
+    __module__ = "resview"
+    __slots__ = ("width",)
+
+    def __init__(self, values: Any, offsets: Any, valid: Any = None, *, width: int) -> None:
+        super().__init__(values, offsets, valid)
+        self.width = width
+
+    def to_csr(self, values: Ragged) -> Any:
+        """The `scipy.sparse.csr_array` that has these indices and the given column of values."""
+        from scipy.sparse import csr_array
+
+        if not np.array_equal(self.offsets, values.offsets):
+            raise ValueError("the rows of the indices and of the values differ in length")
+        matrix = csr_array((np.array(values.values), self.values, self.offsets), shape=(len(self), self.width))
+        # SciPy sorts indices in place, and its C code trusts them.
+        matrix.indices, matrix.indptr = np.require(matrix.indices, None, "W"), np.require(matrix.indptr, None, "W")
+        matrix.check_format(full_check=True)
+        return matrix
+
+
+def _are_numbers(items: list[Any]) -> bool:
+    return all(isinstance(item, int | float | np.number) for item in items)
+
+
+def position(index: int, length: int) -> int:
+    """An index from either end, as one from the start."""
+    index = operator.index(index)
+    if not -length <= index < length:
+        raise IndexError(f"row {index} is out of bounds for {length} rows")
+    return index + length if index < 0 else index
+
+
+def rows_of(column: Any, start: int, stop: int) -> Any:
+    if isinstance(column, Masked):
+        return Masked(column.values[start:stop], column.valid[start:stop])
+    return column[start:stop]
+
+
+def assemble(values: Any, offsets: list[Any], masks: list[Any], meaning: tuple[str, Any]) -> Any:
+    """A column from its buffers. Levels come outermost first, and the last mask is that of the values."""
+    kind, detail = meaning
+    present = masks.pop()
+    if isinstance(values, np.ndarray):
+        if kind in ("datetime64", "timedelta64"):
+            values = values.astype(np.int64, copy=False).view(f"{kind}[{detail}]")
+        if present is not None:
+            missing = np.empty(values.shape, bool)
+            missing.T[...] = ~present
+            values = np.ma.MaskedArray(values, missing)
+    elif present is not None:
+        values = Masked(values, present)
+    if kind == "text":
+        values = Text(values, offsets.pop(), masks.pop())
+    elif kind == "bytes" and offsets and present is None and len(values.shape) == 1:
+        values = Binary(values, offsets.pop(), masks.pop())
+    elif kind == "sparse":
+        values = SparseIndices(values, offsets.pop(), masks.pop(), width=detail)
+    while offsets:
+        values = Ragged(values, offsets.pop(), masks.pop())
+    return values

@@ -1,0 +1,52 @@
+"""Filtering."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from . import _native
+from ._arrays import as_array, borrowed, on_host, staged
+from ._native import Column, DeviceArray
+from ._rows import checked, length_of, naming, native_column
+
+
+def copy_if(values: Any, mask: Any) -> Any:
+    """Copies of the rows whose flag in `mask` is true, in their order.
+
+    `values` is an array, filtered along its first dimension, a `Ragged`, or a dict of them. An array on a GPU is
+    filtered there, and gives a `DeviceArray`; any other gives a NumPy array.
+    """
+    flags = as_array(mask)
+    if isinstance(flags, np.ndarray):
+        flags = np.ma.filled(flags.astype(bool) if flags.shape == (0,) else flags, False)
+    if flags.dtype != bool or len(flags.shape) != 1:
+        raise TypeError(f"the mask must be one boolean for each row, not {flags.dtype}{list(flags.shape)}")
+    if not isinstance(values, Mapping):
+        return _filtered(values, flags)
+    kept = {}
+    for name, column in values.items():
+        with naming("column", name):
+            kept[name] = _filtered(column, flags)
+    return kept
+
+
+def _filtered(values: Any, flags: Any) -> Any:
+    if hasattr(values, "__dlpack__") and not hasattr(values, "__arrow_c_array__"):
+        on_device = values.__dlpack_device__()[0] == 2 if not isinstance(values, np.ndarray) else False
+        values = as_array(values)
+        if on_device and not isinstance(values, DeviceArray):
+            raise ValueError("an array on a GPU must be contiguous")
+    if isinstance(values, DeviceArray):
+        _check_lengths(len(values), len(flags))
+        return _native.filter_on_device(values, flags if isinstance(flags, DeviceArray) else staged(flags))
+    column = checked(values)
+    _check_lengths(length_of(column), len(flags))
+    is_plain = isinstance(column, np.ndarray) and column.dtype.kind not in "Mm"
+    source = Column(borrowed(np.asarray(column))) if is_plain else native_column(column, 0, len(flags))
+    return _native.filter_column(source, staged(on_host(flags)))
+
+
+def _check_lengths(rows: int, flags: int) -> None:
+    if rows != flags:
+        raise ValueError(f"a mask of {flags} flags does not fit {rows} rows")

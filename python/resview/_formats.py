@@ -1,0 +1,99 @@
+"""Import and export."""
+
+import logging
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from . import _native
+from ._dataset import Dataset
+from ._dtypes import tag_named
+from ._options import Path, absolute, count, names, paths
+
+Names = str | Iterable[str]
+
+
+def import_files(
+    sources: Path | Iterable[Path],
+    path: Path,
+    *,
+    format: str | None = None,
+    columns: Names | None = None,
+    stack: Mapping[str, Names] | None = None,
+    cast: Mapping[str, Any] | None = None,
+    text: Names = (),
+    as_columns: bool = False,
+    dtype: Any = None,
+    encoding: str | None = None,
+    skip_rows: int = 0,
+    skip_footer: int = 0,
+    delimiter: str | None = None,
+    header_rows: int | None = None,
+    decimal: str | None = None,
+    null_values: Names = (),
+    quotes: bool = True,
+    pad_rows: bool = False,
+    keep_blank_rows: bool = False,
+    index_base: int | None = None,
+    width: int | None = None,
+    force: bool = False,
+    page_bytes: int | None = None,
+) -> Dataset:
+    """Converts files of one format, or directories of them, into a dataset at `path`, and opens it.
+
+    Nothing is done if `path` was made from these very files with these options, unless `force` is set. What the import
+    decides or changes goes to the logger `resview` as warnings. Messages name options as `resview import` does:
+    `--skip-rows` is `skip_rows`.
+
+    Args:
+        format: "npy", "npz", "safetensors", "idx", "llmc", "tokens", "megatron", "parquet", "arrow", "csv", "jsonl" or
+            "libsvm". Default: by content or extension.
+        columns: The columns or arrays to keep. Here and below a name may be a pattern: "pixel*" or "f0..f99".
+        stack: Matrix columns to make, each from numeric columns side by side.
+        cast: The dtype to store a column as. A value that does not fit is an error.
+        text: Columns of CSV or JSON Lines to keep as text, whatever they look like.
+        as_columns: Makes arrays the columns of one table, not named arrays.
+        dtype: The element type of bare token files.
+        encoding, skip_rows, skip_footer: The encoding of text, and lines to skip at either end of each file.
+        delimiter, header_rows, decimal: CSV's field separator, rows of header and decimal mark. Default: found.
+        null_values: Cells of CSV that stand for a missing value.
+        quotes, pad_rows, keep_blank_rows: Whether CSV has quoting, short rows are filled, and empty rows are kept.
+        index_base, width: LIBSVM's first index and number of features. Default: found.
+        page_bytes: As for `Writer`.
+    """
+    counts = {"skip_rows": skip_rows, "skip_footer": skip_footer, "header_rows": header_rows}
+    counts |= {"index_base": index_base, "width": width, "page_bytes": page_bytes}
+    settings = {name: count(name, value) for name, value in counts.items()} | {
+        "format": format,
+        "columns": None if columns is None else names(columns),
+        "stack": [(name, names(members)) for name, members in (stack or {}).items()],
+        "cast": [(name, tag_named(to)) for name, to in (cast or {}).items()],
+        "text": names(text),
+        "as_columns": as_columns,
+        "dtype": None if dtype is None else tag_named(dtype),
+        "encoding": encoding,
+        "delimiter": delimiter,
+        "decimal": decimal,
+        "null_values": names(null_values),
+        "quotes": quotes,
+        "pad_rows": pad_rows,
+        "keep_blank_rows": keep_blank_rows,
+        "force": force,
+    }
+    path = absolute(path)
+    native, notices = _native.import_files(paths(sources), path, settings)
+    _report(notices)
+    return Dataset._over(native, (path, "auto", True))
+
+
+def export(dataset: Dataset | Path, path: Path, *, format: str | None = None, columns: Names | None = None) -> None:
+    """Writes a dataset, or these columns or arrays of it, in the format that `format` or the extension names.
+
+    The formats are those of `resview export`. What it changes or leaves out goes to the logger `resview` as warnings.
+    """
+    source = dataset if isinstance(dataset, Dataset) else Dataset(dataset)
+    _report(_native.export(source._handle, path, format, None if columns is None else names(columns)))
+
+
+def _report(notices: list[str]) -> None:
+    for notice in notices:
+        logging.getLogger("resview").warning("%s", notice)

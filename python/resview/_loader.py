@@ -1,0 +1,224 @@
+"""The loader."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
+
+import numpy as np
+
+from . import _native
+from ._arrays import device_ordinal, staged, staged_indices
+from ._dtypes import tag_named
+from ._errors import FormatError
+from ._options import DEFAULT_BUDGET, count, names
+
+if TYPE_CHECKING:
+    from ._dataset import Dataset
+
+
+@dataclass(frozen=True)
+class Pad:
+    """How to pad a ragged column: to `width` items, or to the longest row of each batch.
+
+    A row longer than `width` is an error unless `truncate` is set. `fill` must fit the column's stored type.
+    """
+
+    __module__ = "resview"
+
+    width: int | None = None
+    fill: float = 0
+    truncate: bool = False
+
+
+@dataclass(frozen=True)
+class Convert:
+    """Turns a column's values into `value * scale + bias` of another dtype. A value that does not fit is an error."""
+
+    __module__ = "resview"
+
+    dtype: Any
+    scale: float = 1.0
+    bias: float = 0.0
+
+
+@dataclass(frozen=True)
+class LoaderStats:
+    """What a loader has done. If `seconds_waited` is a small part of the run, loading is not the bottleneck."""
+
+    __module__ = "resview"
+
+    batches: int
+    rows: int
+    bytes_read: int
+    seconds_waited: float
+
+
+class LoaderOptions(TypedDict, total=False):
+    columns: str | Iterable[str] | None
+    shuffle: Literal["window", "full"] | bool | None
+    seed: int
+    rank: int
+    world_size: int
+    last: Literal["keep", "drop", "pad"] | None
+    memory_budget: int
+    seq_len: int | None
+    stride: int | None
+    pad: Mapping[str, Pad | int | None] | None
+    convert: Mapping[str, Any] | None
+    row_numbers: bool
+    device: Any
+    resident: bool
+    chunk_bytes: int | None
+    lanes: int | None
+    threads: int | None
+
+
+class Loader:
+    """One rank's batches of a dataset, made ahead by threads.
+
+    Each `for` loop runs one epoch from its start, and a finished loop leaves the loader in the next epoch. After
+    `load_state_dict`, the next loop runs the rest of the saved epoch. A batch is a dict of writable arrays that stay
+    valid for as long as they are kept.
+
+    Options:
+        batch_size: Rows in a batch on each rank.
+        columns: The columns to load. Default: all.
+        shuffle: "window" (the default) for data of any size, "full" for data that the page cache holds, or `None`.
+        seed: The shuffle's seed, which all ranks share. Default: 0.
+        rank, world_size: This process and the number of processes. Every rank takes the same number of steps.
+        last: For an epoch's last global batch. "keep" gives each row once, so a batch may be short or empty; "drop"
+            leaves the remainder out; "pad" repeats rows and marks them in the column `_repeated`. Default: "keep" on
+            one rank, "pad" on several.
+        memory_budget: The most bytes held, apart from batches handed over. Default: 512 MiB.
+        seq_len, stride: Loads windows of `seq_len` tokens from one column laid end to end, in place of rows. One
+            starts every `stride` tokens, by default every `seq_len`.
+        pad: Ragged columns to pad, each with a `Pad`, a width or `None`. Lengths come in the column `NAME_length`.
+        convert: Columns to convert, each with a `Convert` or a dtype. A device loader converts on the device.
+        row_numbers: Adds each row's index in the dataset as the column `_row`.
+        device: "cuda" or "cuda:N" for batches of `DeviceArray`s.
+        resident: Copies the columns to the device once, and gathers the batches there.
+        chunk_bytes, lanes: The window shuffle's chunk size, and how many chunks it draws from at once.
+        threads: The most threads that assemble batches.
+    """
+
+    __module__ = "resview"
+
+    _wrap: Callable[[Any], Any] | None = None
+
+    def __init__(self, dataset: "Dataset", batch_size: int = 256, **options: Unpack[LoaderOptions]) -> None:
+        if unknown := options.keys() - LoaderOptions.__annotations__.keys():
+            raise TypeError(f"a loader has no option {min(unknown)!r}")
+        if options.get("columns") is not None:
+            options["columns"] = names(options["columns"] or [])
+        self._dataset, self._batch_size, self._options = dataset._clone(), batch_size, options
+        self._start(None)
+
+    def _start(self, state: bytes | None) -> None:
+        settings = _settings(self._dataset, self._batch_size, self._options)
+        self._handle = _native.Loader(self._dataset._handle, settings, state, self._wrap)
+        self._restored = state is not None
+
+    def __len__(self) -> int:
+        """The batches in a whole epoch."""
+        return self._handle.position()[1]
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        self._rewind_unless_restored()
+        yield from self._handle
+
+    def _rewind_unless_restored(self) -> None:
+        epoch, steps, left = self._handle.position()
+        if not self._restored:
+            # A loop that counts its steps, as `zip` does, stops before the loader sees the end.
+            self._handle.start_epoch(epoch + 1 if steps and not left else epoch)
+        self._restored = False
+
+    @property
+    def epoch(self) -> int:
+        """The present epoch, counted from 0."""
+        return self._handle.position()[0]
+
+    def set_epoch(self, epoch: int) -> None:
+        """Moves to the start of an epoch. Right after `load_state_dict`, the saved epoch keeps its position."""
+        if not (self._restored and epoch == self.epoch):
+            self._handle.start_epoch(count("epoch", epoch))
+            self._restored = False
+
+    def take(self, indices: Any) -> dict[str, Any]:
+        """One batch of these rows or token windows, in the form that the options ask for. The position stays."""
+        return self._handle.take(staged_indices(indices, self._handle.rows()))
+
+    def state_dict(self) -> dict[str, Any]:
+        """The position after the last batch handed over. It is the same on every rank, and fits JSON."""
+        return {"resview": self._handle.state().hex()}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Goes to a saved position, with any batch size and world size, without reading the rows before it.
+
+        The state's seed and shuffle replace this loader's. Raises `ChangedError` if it is for another dataset.
+        """
+        try:
+            saved = bytes.fromhex(state["resview"])
+        except (KeyError, TypeError, ValueError):
+            raise FormatError("this is not the state_dict of a resview loader") from None
+        self._handle.restore(saved)
+        self._restored = True
+
+    def stats(self) -> LoaderStats:
+        """Counters that tell whether loading is the bottleneck."""
+        return LoaderStats(*self._handle.stats())
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_handle": self._handle.state()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        self._start(state["_handle"])
+        self._restored = state["_restored"]
+
+    def __repr__(self) -> str:
+        epoch, steps, left = self._handle.position()
+        return f"<resview.Loader at step {steps - left:,} of {steps:,} in epoch {epoch}, over {self._dataset!r}>"
+
+
+def _settings(dataset: "Dataset", batch_size: int, options: LoaderOptions) -> dict[str, Any]:
+    given: dict[str, Any] = {"seed": 0, "rank": 0, "world_size": 1, "memory_budget": DEFAULT_BUDGET, **options}
+    counts = ("seed", "rank", "world_size", "memory_budget", "chunk_bytes", "lanes", "threads")
+    shuffle, device = given.get("shuffle", True), device_ordinal(given.get("device"))
+    if given.get("resident") and device is None:
+        raise ValueError('resident=True needs a device, such as device="cuda"')
+    conversions = {
+        name: to if isinstance(to, Convert) else Convert(to) for name, to in (given.get("convert") or {}).items()
+    }
+    return {name: count(name, given.get(name)) for name in counts} | {
+        "batch_size": count("batch_size", batch_size),
+        "columns": given.get("columns"),
+        "shuffle": "window" if shuffle is True else shuffle or "none",
+        "last": given.get("last"),
+        "windows": _windows(given.get("columns") or dataset.columns, given.get("seq_len"), given.get("stride")),
+        "pad": [_padding(dataset, name, how) for name, how in (given.get("pad") or {}).items()],
+        "convert": [(name, tag_named(to.dtype), to.scale, to.bias) for name, to in conversions.items()],
+        "row_numbers": bool(given.get("row_numbers")),
+        "device": device,
+        "resident": bool(given.get("resident")),
+    }
+
+
+def _windows(columns: list[str], seq_len: int | None, stride: int | None) -> tuple[str, int, int] | None:
+    if seq_len is None:
+        if stride is not None:
+            raise ValueError("stride needs seq_len")
+        return None
+    if len(columns) != 1:
+        raise ValueError(f"token windows run over one column; choose one of {columns} with columns=")
+    return columns[0], count("seq_len", seq_len), count("stride", seq_len if stride is None else stride)
+
+
+def _padding(dataset: "Dataset", name: str, how: Pad | int | None) -> tuple[Any, ...]:
+    pad = how if isinstance(how, Pad) else Pad(how)
+    dtype = dataset.select(name).schema[name].dtype
+    with np.errstate(invalid="ignore"):
+        fill = np.array([pad.fill]).astype(dtype)
+    if dtype.kind in "iub" and fill.item() != pad.fill:
+        raise ValueError(f"column {name!r}: the fill {pad.fill} does not fit the stored type, {dtype}")
+    return name, count("width", pad.width), pad.truncate, staged(fill) if pad.fill else None

@@ -1,0 +1,41 @@
+"""Checks of arguments that give Python's usual errors before the native module sees them."""
+
+import operator
+import os
+from collections.abc import Iterable
+from typing import Literal, overload
+
+Path = str | os.PathLike[str]
+IoMode = Literal["auto", "mmap", "read", "direct"]
+
+DEFAULT_BUDGET = 512 << 20
+
+
+@overload
+def count(name: str, value: int) -> int: ...
+@overload
+def count(name: str, value: int | None) -> int | None: ...
+def count(name: str, value: int | None) -> int | None:
+    """An argument that must be an unsigned 64-bit integer, if given."""
+    if value is None:
+        return None
+    if not hasattr(value, "__index__"):
+        raise TypeError(f"{name} must be an integer, not {value!r}")
+    if not 0 <= operator.index(value) < 2**64:
+        raise ValueError(f"{name} must be from 0 to 2**64 - 1, not {value}")
+    return operator.index(value)
+
+
+def names(value: str | Iterable[str]) -> list[str]:
+    """One name, or several."""
+    return [value] if isinstance(value, str) else list(value)
+
+
+def paths(value: Path | Iterable[Path]) -> list[str]:
+    """One path, or several."""
+    return [os.fspath(value)] if isinstance(value, str | os.PathLike) else [os.fspath(path) for path in value]
+
+
+def absolute(path: Path) -> str:
+    """A path that keeps its meaning in another working directory. Unlike `abspath`, it leaves `link/..` alone."""
+    return os.fspath(path) if os.path.isabs(path) else os.path.join(os.getcwd(), path)

@@ -1,0 +1,179 @@
+"""Writing datasets."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from . import _native
+from ._arrays import as_array, staged_pieces
+from ._dtypes import tag_of
+from ._native import Column, DeviceArray
+from ._options import Path, absolute, count
+from ._rows import checked_columns, is_sparse, naming, pieces, sparse_columns
+
+
+class Writer:
+    """Streams rows and named arrays into a dataset, in bounded memory.
+
+    Nothing appears at the path before `finish`, which a `with` block calls on a clean exit only. Readers see the old
+    dataset or the new one. With `append=True` the path is a directory, made if need be, that gains the rows; any
+    number of processes may append at once.
+
+    `page_bytes` is the most bytes in a page (default 4 MiB), and `alignment` that of each buffer (default 64).
+    """
+
+    __module__ = "resview"
+
+    _mode: ClassVar[str] = "create"
+    _empty: dict[str, Any]
+
+    def __init__(
+        self,
+        path: Path,
+        *,
+        append: bool = False,
+        metadata: Mapping[str, str] | None = None,
+        page_bytes: int | None = None,
+        alignment: int | None = None,
+    ) -> None:
+        path, mode = absolute(path), "append" if append else self._mode
+        self._adopt(_native.Writer(path, mode, count("page_bytes", page_bytes), count("alignment", alignment)), path)
+        if append:
+            with suppress(FileNotFoundError):
+                self._empty = _native.Dataset(path, "read", True).read(0, 0)
+        for key, value in (metadata or {}).items():
+            self.set_metadata(key, value)
+
+    def _adopt(self, native: _native.Writer, path: str) -> Self:
+        self._writer, self._path = native, path
+        self._empty = {}
+        self._closed = self._failed = self._lent = False
+        return self
+
+    def _check_whole(self) -> None:
+        if self._failed:
+            raise ValueError(f"{self._path}: an earlier write stopped midway, so nothing is published")
+
+    @property
+    def _handle(self) -> _native.Writer:
+        self._check_whole()
+        return self._writer
+
+    @property
+    def rows(self) -> int:
+        """The rows written so far."""
+        return self._handle.rows
+
+    def write(self, rows: Any) -> None:
+        """Appends rows. The first call sets the columns and their types.
+
+        `rows` is a dict of columns, an Arrow table or stream (pyarrow, Polars, pandas, DuckDB, a `Dataset`), or a
+        SciPy sparse matrix. A column is an array of any library, a `Ragged`, a list of numbers, strings, bytes, lists
+        or arrays, or a sparse matrix. `None` and masked entries are missing values.
+        """
+        if is_sparse(rows):
+            rows = sparse_columns(rows)
+        if isinstance(rows, Mapping):
+            self._write_pieces(pieces(checked_columns(rows, self._empty)))
+        elif hasattr(rows, "__arrow_c_stream__"):
+            self._write_pieces(piece for columns in _native.ArrowBatches(rows) for piece in pieces(dict(columns)))
+        else:
+            raise TypeError(f"rows are a dict of columns, an Arrow table or a sparse matrix, not {type(rows).__name__}")
+
+    def _write_pieces(self, pieces: Iterable[list[tuple[str, Column]]]) -> None:
+        with self._whole_or_nothing():
+            for piece in pieces:
+                self._handle.write(piece)
+                self._empty = self._empty or {name: column.empty() for name, column in piece}
+
+    @contextmanager
+    def _whole_or_nothing(self) -> Iterator[None]:
+        before = self.rows
+        try:
+            yield
+        except BaseException:
+            if self._writer.rows != before:
+                self._failed = True
+                self._writer.abort()
+            raise
+
+    def write_array(self, name: str, array: Any) -> None:
+        """Stores a named array of any shape: one of NumPy, or of any library with DLPack, on the host or a GPU."""
+        with naming("array", name):
+            source = as_array(array)
+            if np.ma.is_masked(source):
+                raise TypeError("a named array has no mask; fill it, or store it as a column of rows")
+            tag = tag_of(source.dtype)
+        if isinstance(source, DeviceArray):
+            self._handle.write_device_array(name, source)
+        else:
+            parts = staged_pieces(np.asarray(source))
+            self._handle.write_array(name, tag, source.shape, lambda: next(parts, None))
+
+    def set_metadata(self, key: str, value: str) -> None:
+        """Adds or replaces one entry of the dataset's metadata."""
+        if not (isinstance(key, str) and isinstance(value, str)):
+            raise TypeError(f"metadata is strings, not {key!r}: {value!r}")
+        self._handle.set_metadata(key, value)
+
+    def finish(self) -> str:
+        """Makes the dataset durable and visible, and returns its id."""
+        if self._lent:
+            raise ValueError("open_or_build finishes this writer itself, once `build` has returned")
+        self._closed = True
+        return self._handle.finish()
+
+    def abort(self) -> None:
+        """Gives up, leaving nothing behind."""
+        self._closed = True
+        self._writer.abort()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
+        if kind is not None:
+            self.abort()
+        elif not (self._closed or self._lent):
+            self.finish()
+
+    def __repr__(self) -> str:
+        state = "closed" if self._closed or self._failed else f"{self.rows:,} rows"
+        return f"<resview.{type(self).__name__} {self._path!r}, {state}>"
+
+
+class PartWriter(Writer):
+    """Writes one file of a dataset directory, which no reader sees until `commit` is given its receipt."""
+
+    __module__ = "resview"
+
+    _mode = "part"
+
+    receipt: str
+    """A short string that names the file. It is there once the writer has finished."""
+
+    def __init__(self, path: Path, *, page_bytes: int | None = None, alignment: int | None = None) -> None:
+        super().__init__(path, page_bytes=page_bytes, alignment=alignment)
+
+    def finish(self) -> str:
+        """Makes the file durable, and returns its receipt."""
+        self._closed = True
+        self.receipt = self._handle.finish_part()
+        return self.receipt
+
+
+def save(path: Path, arrays: Mapping[str, Any], *, metadata: Mapping[str, str] | None = None) -> None:
+    """Stores named arrays in one file, replacing any file there in one step. See `Writer.write_array`."""
+    if not isinstance(arrays, Mapping):
+        raise TypeError(f"save takes a path and a dict of arrays by name, not {type(arrays).__name__}")
+    with Writer(path, metadata=metadata) as writer:
+        for name, array in arrays.items():
+            writer.write_array(name, array)
+
+
+def append(path: Path, rows: Any) -> None:
+    """Adds rows to a dataset directory, made if need be, in one step. Each call adds a file. See `Writer.write`."""
+    with Writer(path, append=True) as writer:
+        writer.write(rows)

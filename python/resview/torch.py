@@ -1,0 +1,76 @@
+"""PyTorch: a loader that yields tensors, and named arrays as tensors."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, Unpack
+
+import torch
+import torch.distributed
+import torch.utils.data
+
+from . import _loader
+from ._dataset import Dataset
+from ._loader import LoaderOptions
+from ._named import open_arrays
+from ._native import DeviceArray, HostArray
+from ._options import IoMode, Path
+
+__all__ = ["Loader", "load"]
+
+
+def _shared_tensor(array: HostArray | DeviceArray) -> torch.Tensor:
+    return torch.from_dlpack(array.writable_capsule() if isinstance(array, HostArray) else array.__dlpack__())
+
+
+def _batch_tensor(array: HostArray | DeviceArray) -> torch.Tensor:
+    if isinstance(array, HostArray):
+        return torch.from_dlpack(array.writable_capsule())
+    # `record_stream` ignores memory that PyTorch did not allocate, so the loader could reuse a shared buffer under a
+    # kernel on another stream. A copy within the device costs a hundredth of the trip over the bus.
+    stream = torch.cuda.current_stream(array._ordinal).cuda_stream
+    return torch.from_dlpack(array._brief_capsule(stream)).clone()
+
+
+class Loader(_loader.Loader, torch.utils.data.IterableDataset):
+    """A `resview.Loader` whose batches hold tensors, on the CPU or with `device="cuda"` on a GPU.
+
+    `rank` and `world_size` default to those of `torch.distributed`, if it is initialised. A CUDA tensor belongs to the
+    stream that was current when its batch was taken, under PyTorch's usual rules for `wait_stream` and `record_stream`.
+    """
+
+    _wrap = staticmethod(_batch_tensor)
+
+    def __init__(self, dataset: Dataset, batch_size: int = 256, **options: Unpack[LoaderOptions]) -> None:
+        if torch.distributed.is_available() and torch.distributed.is_initialized():
+            options.setdefault("rank", torch.distributed.get_rank())
+            options.setdefault("world_size", torch.distributed.get_world_size())
+        super().__init__(dataset, batch_size, **options)
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        worker = torch.utils.data.get_worker_info()
+        if worker is None:
+            return super().__iter__()
+        return self._share_of(worker.id, worker.num_workers)
+
+    def _share_of(self, worker: int, workers: int) -> Iterator[dict[str, Any]]:
+        """Each worker of a `DataLoader` acts as a rank of its own, so that no row comes twice."""
+        options = self._options.copy()
+        rank, ranks = options.get("rank", 0), options.get("world_size", 1)
+        options["rank"], options["world_size"] = rank * workers + worker, ranks * workers
+        options["last"] = options.get("last") or ("keep" if ranks == 1 else "pad")
+        share = Loader(self._dataset, self._batch_size, **options)
+        self._rewind_unless_restored()
+        share.load_state_dict(self.state_dict())
+        seen = 0
+        for batch in _loader.Loader.__iter__(share):
+            # Ranks must take equal steps, but a lone rank has no use for an empty batch.
+            before, seen = seen, share.stats().rows
+            if ranks > 1 or seen > before:
+                yield batch
+        self.set_epoch(self.epoch + 1)
+
+
+def load(
+    path: Path, device: Any = None, *, names: str | Iterable[str] | None = None, io: IoMode = "auto"
+) -> dict[str, torch.Tensor]:
+    """As `resview.load`, but reads the arrays at once into writable tensors, ready for `load_state_dict`."""
+    return open_arrays(path, io)._read(names, device, _shared_tensor)

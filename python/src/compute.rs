@@ -1,0 +1,36 @@
+//! `copy_if`.
+
+use pyo3::prelude::*;
+use resview::compute::{Compute, Cpu, Selection};
+use resview::cuda::{Stream, TransferOptions};
+
+use crate::column::Column;
+use crate::device::DeviceArray;
+use crate::errors::OrRaise;
+use crate::host::HostArray;
+use crate::output::Output;
+
+#[pyfunction]
+pub fn filter_column<'py>(py: Python<'py>, column: &Column, mask: &HostArray) -> PyResult<Bound<'py, PyAny>> {
+    let kept = py.detach(|| Cpu::new().filter(&column.0, &Selection::mask(&mask.array.view()?)));
+    Output::owned(py).column(kept.or_raise()?)
+}
+
+#[derive(FromPyObject)]
+pub enum Mask {
+    Host(Py<HostArray>),
+    Device(Py<DeviceArray>),
+}
+
+#[pyfunction]
+pub fn filter_on_device(py: Python<'_>, values: &DeviceArray, mask: Mask) -> PyResult<DeviceArray> {
+    let kept = py.detach(|| {
+        let stream = Stream::default_of(values.0.device());
+        let mask = match &mask {
+            Mask::Host(mask) => mask.get().array.to_device(stream.device(), &TransferOptions::new())?,
+            Mask::Device(mask) => mask.get().0.clone(),
+        };
+        stream.filter(&values.0, &Selection::mask(&mask.view()?))
+    });
+    kept.map(DeviceArray).or_raise()
+}

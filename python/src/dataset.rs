@@ -1,0 +1,164 @@
+//! Reading datasets.
+
+use std::path::PathBuf;
+
+use pyo3::prelude::*;
+use pyo3::types::{PyCapsule, PyDict, PyTuple};
+use resview::cuda::{Device, TransferOptions};
+use resview::dataset::{Field, Metadata, ScanOptions};
+use resview::{Array, Progress};
+
+use crate::device::open_device;
+use crate::errors::OrRaise;
+use crate::host::HostArray;
+use crate::interrupt::{interruptible, interruptible_if_long};
+use crate::lock::Lock;
+use crate::options::open_options;
+use crate::output::Output;
+
+/// The least that a random read of a cold row costs, in bytes of sequential reading.
+const RANDOM_READ_BYTES: u64 = 16 << 10;
+
+/// Name, type in words, type tag, item shape, ragged depth, whether any level is nullable, and metadata.
+type FieldParts = (String, String, u16, Vec<usize>, usize, bool, Metadata);
+
+#[pyclass(frozen, module = "resview._native")]
+pub struct Dataset(pub resview::Dataset);
+
+#[pymethods]
+impl Dataset {
+    #[new]
+    fn new(py: Python<'_>, path: PathBuf, io: &str, checksums: bool) -> PyResult<Self> {
+        let options = open_options(io, checksums)?;
+        py.detach(|| resview::Dataset::open_with(path, &options)).map(Self).or_raise()
+    }
+
+    #[getter]
+    fn rows(&self) -> u64 {
+        self.0.rows()
+    }
+
+    #[getter]
+    fn id(&self) -> String {
+        self.0.id().to_string()
+    }
+
+    #[getter]
+    fn stored_bytes(&self) -> u64 {
+        self.0.stored_bytes()
+    }
+
+    fn fields(&self) -> Vec<FieldParts> {
+        let parts = |field: &Field| {
+            let nullable = (0..=field.depth()).any(|level| field.is_nullable(level));
+            let (name, shape) = (field.name().to_owned(), field.item_shape().to_vec());
+            (name, field.type_name(), field.dtype().tag(), shape, field.depth(), nullable, field.metadata().clone())
+        };
+        self.0.schema().fields().iter().map(parts).collect()
+    }
+
+    fn metadata(&self, py: Python<'_>) -> PyResult<Metadata> {
+        py.detach(|| self.0.metadata()).or_raise()
+    }
+
+    fn select(&self, columns: Vec<String>) -> PyResult<Self> {
+        self.0.select(columns).map(Self).or_raise()
+    }
+
+    fn read<'py>(&self, py: Python<'py>, start: u64, stop: u64) -> PyResult<Bound<'py, PyDict>> {
+        let (progress, bytes) = (Progress::new(), stop.saturating_sub(start).saturating_mul(self.row_bytes()));
+        let batch = interruptible_if_long(py, bytes, &progress, || self.0.with_progress(&progress).read(start..stop))?;
+        Output::shared(py).batch(batch)
+    }
+
+    fn take<'py>(&self, py: Python<'py>, indices: &HostArray) -> PyResult<Bound<'py, PyDict>> {
+        let (progress, indices) = (Progress::new(), indices.array.view::<u64>().or_raise()?);
+        let bytes = (indices.len() as u64).saturating_mul(self.row_bytes().max(RANDOM_READ_BYTES));
+        let batch = interruptible_if_long(py, bytes, &progress, || self.0.with_progress(&progress).take(&indices))?;
+        Output::owned(py).batch(batch)
+    }
+
+    fn scan(&self, start: u64, stop: u64, memory_budget: usize) -> PyResult<Scan> {
+        let options = ScanOptions::new().rows(start..stop).memory_budget(memory_budget);
+        Ok(Scan(Lock::new(self.0.scan(&options).or_raise()?)))
+    }
+
+    fn arrow_stream<'py>(
+        &self,
+        py: Python<'py>,
+        start: u64,
+        stop: u64,
+        memory_budget: usize,
+    ) -> PyResult<Bound<'py, PyCapsule>> {
+        crate::arrow::export_stream(py, &self.0, ScanOptions::new().rows(start..stop).memory_budget(memory_budget))
+    }
+
+    fn verify(&self, py: Python<'_>) -> PyResult<()> {
+        let progress = Progress::new();
+        interruptible(py, &progress, || self.0.verify(&progress))
+    }
+
+    fn names(&self, py: Python<'_>) -> PyResult<Vec<String>> {
+        Ok(py.detach(|| self.0.arrays()).or_raise()?.iter().map(|info| info.name().to_owned()).collect())
+    }
+
+    fn contains(&self, py: Python<'_>, name: &str) -> PyResult<bool> {
+        Ok(py.detach(|| self.0.array_info(name)).or_raise()?.is_some())
+    }
+
+    fn array<'py>(&self, py: Python<'py>, name: &str, wrap: Option<Bound<'py, PyAny>>) -> PyResult<Bound<'py, PyAny>> {
+        let info = py.detach(|| self.0.array_info(name)).or_raise()?;
+        let bytes = info.map_or(0, |info| info.shape().iter().product::<usize>() * info.dtype().size());
+        let progress = Progress::new();
+        let array = interruptible_if_long(py, bytes as u64, &progress, || self.0.with_progress(&progress).array(name))?;
+        Output::named(py, wrap.as_ref()).array(array)
+    }
+
+    fn arrays_to_device<'py>(
+        &self,
+        py: Python<'py>,
+        names: Vec<String>,
+        ordinal: u32,
+        wrap: Option<Bound<'py, PyAny>>,
+    ) -> PyResult<Bound<'py, PyTuple>> {
+        transferred(py, ordinal, wrap, |device, options| self.0.arrays_to_device(names, device, options))
+    }
+}
+
+impl Dataset {
+    fn row_bytes(&self) -> u64 {
+        self.0.stored_bytes() / self.0.rows().max(1)
+    }
+}
+
+/// The arrays that a transfer makes.
+pub fn transferred<'py>(
+    py: Python<'py>,
+    ordinal: u32,
+    wrap: Option<Bound<'py, PyAny>>,
+    transfer: impl FnOnce(Device, &TransferOptions) -> resview::Result<Vec<Array<Device>>> + Send,
+) -> PyResult<Bound<'py, PyTuple>> {
+    let (device, progress) = (open_device(py, ordinal)?, Progress::new());
+    let arrays = interruptible(py, &progress, || transfer(device, &TransferOptions::new().progress(&progress)))?;
+    let output = Output::named(py, wrap.as_ref());
+    PyTuple::new(py, arrays.into_iter().map(|array| output.array(array)).collect::<PyResult<Vec<_>>>()?)
+}
+
+#[pyclass(frozen, module = "resview._native")]
+pub struct Scan(Lock<resview::dataset::Scan>);
+
+#[pymethods]
+impl Scan {
+    fn __iter__(this: Bound<'_, Self>) -> Bound<'_, Self> {
+        this
+    }
+
+    fn __next__<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyDict>>> {
+        py.check_signals()?;
+        let page = {
+            let scan = &mut *self.0.lock(py)?;
+            py.detach(|| scan.next())
+        };
+        page.map(|page| Output::shared(py).batch(page.or_raise()?)).transpose()
+    }
+}

@@ -1,0 +1,67 @@
+//! Long calls that release the GIL and still answer Ctrl-C.
+
+use std::sync::Mutex;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
+use std::{panic, thread};
+
+use pyo3::prelude::*;
+use resview::Progress;
+
+use crate::errors::OrRaise;
+
+/// How long a signal may wait for its handler.
+pub const SIGNAL_POLL: Duration = Duration::from_millis(50);
+
+/// Work on fewer bytes ends before anyone misses Ctrl-C, and is not worth a thread.
+const BRIEF_BYTES: u64 = 16 << 20;
+
+/// Runs `work` on another thread while this one runs Python's signal handlers. If a handler raises, `progress` is
+/// cancelled, and the exception follows once the work has stopped.
+pub fn interruptible<T: Send>(
+    py: Python<'_>,
+    progress: &Progress,
+    work: impl FnOnce() -> resview::Result<T> + Send,
+) -> PyResult<T> {
+    watched(py, progress, work, || Ok(()))
+}
+
+/// As [`interruptible`], for work on about this many bytes.
+pub fn interruptible_if_long<T: Send>(
+    py: Python<'_>,
+    bytes: u64,
+    progress: &Progress,
+    work: impl FnOnce() -> resview::Result<T> + Send,
+) -> PyResult<T> {
+    if bytes < BRIEF_BYTES { py.detach(work).or_raise() } else { interruptible(py, progress, work) }
+}
+
+/// As [`interruptible`], calling `watch` on this thread now and then. An error from it cancels the work too.
+pub fn watched<T: Send>(
+    py: Python<'_>,
+    progress: &Progress,
+    work: impl FnOnce() -> resview::Result<T> + Send,
+    mut watch: impl FnMut() -> PyResult<()>,
+) -> PyResult<T> {
+    let (running, ended) = mpsc::channel::<()>();
+    let ended = Mutex::new(ended);
+    let is_running =
+        || ended.lock().is_ok_and(|ended| ended.recv_timeout(SIGNAL_POLL) == Err(RecvTimeoutError::Timeout));
+    thread::scope(|scope| {
+        let worker = thread::Builder::new().name("resview-call".into()).spawn_scoped(scope, move || {
+            let _running = running;
+            work()
+        })?;
+        let mut watching = Ok(());
+        while watching.is_ok() && py.detach(is_running) {
+            watching = py.check_signals().and_then(|()| watch());
+        }
+        if watching.is_err() {
+            progress.cancel();
+        }
+        // The work may be waiting for an answer from it.
+        drop(watch);
+        let result = py.detach(|| worker.join()).unwrap_or_else(|payload| panic::resume_unwind(payload));
+        watching.and_then(|()| result.or_raise())
+    })
+}

@@ -1,0 +1,40 @@
+//! The native half of the Python package. Its interface is private, and typed in `resview/_native.pyi`.
+
+mod arrow;
+mod callback;
+mod column;
+mod compute;
+mod dataset;
+mod device;
+mod dlpack;
+mod errors;
+mod formats;
+mod host;
+mod interrupt;
+mod loader;
+mod lock;
+mod options;
+mod output;
+mod store;
+mod writer;
+
+#[pyo3::pymodule]
+mod _native {
+    #[pymodule_export]
+    use crate::{
+        arrow::{ArrowBatches, column_from_arrow},
+        column::Column,
+        compute::{filter_column, filter_on_device},
+        dataset::Dataset,
+        device::DeviceArray,
+        dlpack::import_dlpack,
+        formats::{ArrayFile, export, import_files, run_command},
+        host::{HostArray, parse_dtype},
+        loader::Loader,
+        store::{commit, open_or_build, vacuum},
+        writer::Writer,
+    };
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+}

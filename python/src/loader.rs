@@ -1,0 +1,234 @@
+//! The loader, on the host or a device.
+
+use std::task::Poll;
+use std::time::Duration;
+
+use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::prelude::*;
+use pyo3::types::PyDict;
+use resview::compute::Scaling;
+use resview::cuda::Device;
+use resview::half::{bf16, f16};
+use resview::loader::{self, LoaderOptions, Padding, State};
+use resview::{Array, Batch, Bool, DType, Progress, Space};
+
+use crate::dataset::Dataset;
+use crate::device::open_device;
+use crate::errors::OrRaise;
+use crate::host::{HostArray, dtype_of};
+use crate::interrupt::{SIGNAL_POLL, interruptible};
+use crate::lock::Lock;
+use crate::options::{Optionally, parsed};
+use crate::output::Output;
+
+/// Column, width, whether to truncate, and the fill in the column's type.
+type PadParts = (String, Option<usize>, bool, Option<Py<HostArray>>);
+
+#[derive(FromPyObject)]
+#[pyo3(from_item_all)]
+pub struct Settings {
+    batch_size: usize,
+    columns: Option<Vec<String>>,
+    shuffle: String,
+    seed: u64,
+    rank: usize,
+    world_size: usize,
+    last: Option<String>,
+    memory_budget: usize,
+    /// Column, length and stride.
+    windows: Option<(String, usize, usize)>,
+    pad: Vec<PadParts>,
+    /// Column, type tag, scale and bias.
+    convert: Vec<(String, u16, f64, f64)>,
+    row_numbers: bool,
+    chunk_bytes: Option<usize>,
+    lanes: Option<usize>,
+    threads: Option<usize>,
+    device: Option<u32>,
+    resident: bool,
+}
+
+impl Settings {
+    fn options(&self) -> PyResult<LoaderOptions> {
+        let mut options = LoaderOptions::new(self.batch_size)
+            .shuffle(self.shuffle.parse().or_raise()?)
+            .seed(self.seed)
+            .rank(self.rank, self.world_size)
+            .memory_budget(self.memory_budget)
+            .row_numbers(self.row_numbers)
+            .optionally(self.columns.as_ref(), LoaderOptions::columns)
+            .optionally(parsed(self.last.as_deref())?, LoaderOptions::last)
+            .optionally(self.chunk_bytes, LoaderOptions::chunk_bytes)
+            .optionally(self.lanes, LoaderOptions::lanes)
+            .optionally(self.threads, LoaderOptions::threads);
+        if let Some((column, len, stride)) = &self.windows {
+            options = options.token_windows(column, *len, *stride);
+        }
+        for (column, width, truncate, fill) in &self.pad {
+            let padding =
+                width.map_or_else(Padding::longest, if *truncate { Padding::truncating } else { Padding::to });
+            options = options.pad(column, filled(padding, fill.as_ref().map(|fill| &fill.get().array))?);
+        }
+        for (column, tag, scale, bias) in &self.convert {
+            options = options.convert(column, dtype_of(*tag)?, Scaling::new(*scale, *bias));
+        }
+        Ok(options)
+    }
+}
+
+fn filled(padding: Padding, fill: Option<&Array>) -> PyResult<Padding> {
+    let Some(fill) = fill else { return Ok(padding) };
+    macro_rules! by_type {
+        ($($dtype:ident $type:ty),+) => {
+            match fill.dtype() {
+                $(DType::$dtype => fill.view::<$type>().or_raise()?.first().map(|&value| padding.fill(value)),)+
+                other => return Err(PyTypeError::new_err(format!("a column of {other} is padded only with zeros"))),
+            }
+        };
+    }
+    by_type!(U8 u8, U16 u16, U32 u32, U64 u64, I8 i8, I16 i16, I32 i32, I64 i64, F16 f16, BF16 bf16, F32 f32, F64 f64, Bool Bool)
+        .ok_or_else(|| PyValueError::new_err("the fill is one value"))
+}
+
+enum Either {
+    Host(loader::Loader),
+    Device(loader::Loader<Device>),
+}
+
+/// Evaluates one expression for either kind of loader.
+macro_rules! with_loader {
+    ($lock:expr, $py:expr, $loader:ident => $body:expr) => {
+        match &mut *$lock.lock($py)? {
+            Either::Host($loader) => $body,
+            Either::Device($loader) => $body,
+        }
+    };
+}
+
+#[pyclass(frozen, module = "resview._native")]
+pub struct Loader {
+    loader: Lock<Either>,
+    wrap: Option<Py<PyAny>>,
+    /// The one in the loader's options.
+    progress: Progress,
+}
+
+#[pymethods]
+impl Loader {
+    #[new]
+    fn new(
+        py: Python<'_>,
+        dataset: &Dataset,
+        settings: Settings,
+        state: Option<&[u8]>,
+        wrap: Option<Py<PyAny>>,
+    ) -> PyResult<Self> {
+        let (progress, state) = (Progress::new(), state.map(State::from_bytes).transpose().or_raise()?);
+        let options = settings.options()?.progress(&progress).optionally(state.as_ref(), LoaderOptions::resume);
+        let device = settings.device.map(|ordinal| open_device(py, ordinal)).transpose()?;
+        let loader = interruptible(py, &progress, || match device {
+            None => loader::Loader::new(&dataset.0, &options).map(Either::Host),
+            Some(device) if settings.resident => {
+                loader::Loader::resident_on(&dataset.0, &options, device).map(Either::Device)
+            }
+            Some(device) => loader::Loader::on_device(&dataset.0, &options, device).map(Either::Device),
+        })?;
+        Ok(Self { loader: Lock::new(loader), wrap, progress })
+    }
+
+    fn __iter__(this: Bound<'_, Self>) -> Bound<'_, Self> {
+        this
+    }
+
+    fn __next__<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyDict>>> {
+        loop {
+            // No Python code runs under the lock: a signal handler may want the state, to save a checkpoint.
+            py.check_signals()?;
+            let polled = with_loader!(self.loader, py, loader => poll(py, loader));
+            if let Poll::Ready(batch) = polled {
+                return batch.or_raise()?.map(|batch| self.output(py, batch)).transpose();
+            }
+        }
+    }
+
+    fn take<'py>(&self, py: Python<'py>, indices: &HostArray) -> PyResult<Bound<'py, PyDict>> {
+        let indices = indices.array.view::<u64>().or_raise()?;
+        let batch = with_loader!(self.loader, py, loader => py.detach(|| loader.take(&indices).map(Into::into)));
+        self.output(py, batch.or_raise()?)
+    }
+
+    /// The rows, or token windows, in an epoch over all ranks.
+    fn rows(&self, py: Python<'_>) -> PyResult<u64> {
+        Ok(with_loader!(self.loader, py, loader => loader.rows()))
+    }
+
+    /// The epoch, the steps in a whole epoch, and the steps left in this one.
+    fn position(&self, py: Python<'_>) -> PyResult<(u64, u64, u64)> {
+        Ok(with_loader!(self.loader, py, loader => (loader.epoch(), loader.steps_per_epoch(), loader.steps_left())))
+    }
+
+    /// Moves to the start of an epoch.
+    fn start_epoch(&self, py: Python<'_>, epoch: u64) -> PyResult<()> {
+        with_loader!(self.loader, py, loader => py.detach(|| {
+            loader.set_epoch(epoch);
+            if loader.state().position() > 0 {
+                loader.rewind();
+            }
+        }));
+        Ok(())
+    }
+
+    fn state(&self, py: Python<'_>) -> PyResult<Vec<u8>> {
+        Ok(with_loader!(self.loader, py, loader => loader.state().to_bytes()))
+    }
+
+    fn restore(&self, py: Python<'_>, state: &[u8]) -> PyResult<()> {
+        let state = State::from_bytes(state).or_raise()?;
+        with_loader!(self.loader, py, loader => interruptible(py, &self.progress, || loader.restore(&state)))
+    }
+
+    /// Batches, rows, bytes read and seconds waited.
+    fn stats(&self, py: Python<'_>) -> PyResult<(u64, u64, u64, f64)> {
+        let stats = with_loader!(self.loader, py, loader => loader.stats());
+        Ok((stats.batches, stats.rows, stats.bytes_read, stats.waited.as_secs_f64()))
+    }
+}
+
+enum EitherBatch {
+    Host(Batch),
+    Device(Batch<Device>),
+}
+
+impl From<Batch> for EitherBatch {
+    fn from(batch: Batch) -> Self {
+        Self::Host(batch)
+    }
+}
+
+impl From<Batch<Device>> for EitherBatch {
+    fn from(batch: Batch<Device>) -> Self {
+        Self::Device(batch)
+    }
+}
+
+impl Loader {
+    fn output<'py>(&self, py: Python<'py>, batch: EitherBatch) -> PyResult<Bound<'py, PyDict>> {
+        let output = Output { wrap: self.wrap.as_ref().map(|wrap| wrap.bind(py)), ..Output::owned(py) };
+        match batch {
+            EitherBatch::Host(batch) => output.batch(batch),
+            EitherBatch::Device(batch) => output.batch(batch),
+        }
+    }
+}
+
+/// The next batch, unless it takes longer than a signal may wait.
+fn poll<S: Space>(py: Python<'_>, loader: &mut loader::Loader<S>) -> Poll<resview::Result<Option<EitherBatch>>>
+where
+    Batch<S>: Into<EitherBatch>,
+{
+    // A batch that is ready is taken with the GIL: winning it back from a busy thread takes milliseconds.
+    if loader.wait(Duration::ZERO) || py.detach(|| loader.wait(SIGNAL_POLL)) {
+        return Poll::Ready(loader.next_batch().map(|batch| batch.map(Into::into)));
+    }
+    Poll::Pending
+}

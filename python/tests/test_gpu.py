@@ -1,0 +1,192 @@
+"""Run with `-m gpu` on a machine with a CUDA device, PyTorch, CuPy and JAX."""
+
+import importlib
+import os
+import re
+
+import ml_dtypes
+import numpy as np
+import pytest
+import safetensors.numpy
+import torch
+from support import DTYPES, EXAMPLES, assert_same, damage, epoch_ids, numbered, python, random_array, write
+
+import resview
+import resview.torch
+
+pytestmark = pytest.mark.gpu
+
+# About a third of a second.
+SLOW_CYCLES = 600_000_000
+SPIN = 'extern "C" __global__ void spin(long long n) { long long t = clock64(); while (clock64() - t < n); }'
+
+
+@pytest.fixture
+def cupy():
+    return importlib.import_module("cupy")
+
+
+@pytest.fixture
+def jnp():
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+    return importlib.import_module("jax.numpy")
+
+
+@pytest.fixture
+def counting(path):
+    """Batch `i` of 64 rows holds only the value `i`, and a small budget makes the loader reuse its buffers soon."""
+    dataset = write(path, {"x": np.repeat(np.arange(600, dtype=np.int32), 64 * 256).reshape(-1, 256)})
+    return {"dataset": dataset, "batch_size": 64, "shuffle": None, "device": "cuda", "memory_budget": 32 << 20}
+
+
+def test_every_type_and_shape_goes_up_and_comes_back(path, tmp_path):
+    dtypes, shapes = [*DTYPES, ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn], [(), (0, 3), (1000, 3)]
+    arrays = {f"{np.dtype(dtype)} {shape}": random_array(dtype, shape) for dtype in dtypes for shape in shapes}
+    arrays["large"] = random_array("u4", (5_000_001,))
+    resview.save(path, arrays)
+    for name, array in resview.load(path, device="cuda").items():
+        assert (array.device, array.shape, array.dtype) == ("cuda:0", arrays[name].shape, arrays[name].dtype)
+        assert_same(array.numpy(), arrays[name])
+    tensors = resview.torch.load(path, "cuda")
+    assert all(tensor.is_cuda for tensor in tensors.values())
+    resview.save(tmp_path / "back.resv", tensors)
+    for name, array in resview.load(tmp_path / "back.resv").items():
+        assert_same(array, arrays[name])
+
+
+def test_other_tools_files_go_up_and_damage_does_not(path, tmp_path):
+    w = np.arange(30_000, dtype=np.float32).reshape(100, 300)
+    np.save(tmp_path / "w.npy", w)
+    np.save(tmp_path / "fortran.npy", np.asfortranarray(w))
+    safetensors.numpy.save_file({"odd": np.zeros(3, np.uint8), "data": w}, tmp_path / "w.safetensors")
+    for name in ["w.npy", "fortran.npy", "w.safetensors"]:
+        assert_same(resview.load(tmp_path / name, device="cuda")["data"].numpy(), w)
+    resview.save(path, {"w": w})
+    damage(path, w[50])
+    with pytest.raises(resview.ChecksumError):
+        resview.load(path, device="cuda")
+
+
+def test_consumers_share_the_memory(path, cupy, jnp):
+    resview.save(path, {"w": np.arange(6, dtype=np.float32)})
+    array = resview.load(path, device="cuda")["w"]
+    tensor, copy = torch.from_dlpack(array), torch.from_dlpack(array, copy=True)
+    assert tensor.data_ptr() == cupy.from_dlpack(array).data.ptr != copy.data_ptr()
+    tensor += 1
+    torch.cuda.synchronize()
+    expected = [1, 2, 3, 4, 5, 6]
+    assert jnp.from_dlpack(array).tolist() == np.from_dlpack(array, device="cpu").tolist() == expected
+    del array
+    assert (tensor.tolist(), copy.tolist()) == (expected, [0, 1, 2, 3, 4, 5])
+
+
+def test_saving_waits_for_the_producers_stream(path, cupy, jnp):
+    tensor, array = torch.zeros(1 << 20, device="cuda"), cupy.zeros((1000, 8))
+    spin = cupy.RawKernel(SPIN, "spin")
+    # The first launch of a kernel waits for the device, which would hide a missing wait.
+    spin((1,), (1,), (np.int64(1),)), tensor.add_(1), cupy.add(array, 1, out=array), torch.cuda._sleep(1)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(SLOW_CYCLES)
+        resview.save(path, {"w": tensor.add_(1)})
+    assert (resview.load(path)["w"] == 2).all()
+    with cupy.cuda.Stream(non_blocking=True):
+        spin((1,), (1,), (np.int64(SLOW_CYCLES),))
+        resview.save(path, {"w": cupy.add(array, 1, out=array)})
+    assert (resview.load(path)["w"] == 2).all()
+
+    grid = np.arange(12, dtype=np.float32).reshape(3, 4)
+    views = {
+        "cupy": cupy.asarray(grid).T[::-1],
+        "torch": torch.tensor(grid).cuda().flip(1).T,
+        "jax": jnp.array(grid.T[::-1]),
+    }
+    resview.save(path, views)
+    for column in [*resview.load(path).values(), *write(path, views)[:].values()]:
+        assert_same(column, grid.T[::-1])
+
+
+@pytest.mark.parametrize("way", ["dlpack", "dlpack on the default stream", "loader", "record_stream"])
+def test_a_batch_deleted_under_a_queued_torch_kernel(counting, way):
+    stream = torch.cuda.default_stream() if "default" in way else torch.cuda.Stream()
+    loader = (resview.Loader if "dlpack" in way else resview.torch.Loader)(**counting)
+    copies = torch.full((600, 64, 256), -1, dtype=torch.int32, device="cuda")
+    torch.cuda._sleep(1)
+    torch.cuda.synchronize()
+    batches = iter(loader)
+    for step in range(600):
+        if way == "record_stream":
+            tensor = next(batches)["x"]
+            stream.wait_stream(torch.cuda.current_stream())
+            tensor.record_stream(stream)
+        with torch.cuda.stream(stream):
+            if way != "record_stream":
+                tensor = torch.from_dlpack(next(batches)["x"]) if "dlpack" in way else next(batches)["x"]
+            if step == 300:
+                torch.cuda._sleep(SLOW_CYCLES)
+            copies[step].copy_(tensor)
+        del tensor
+        if step == 301:
+            assert not stream.query()
+    torch.cuda.synchronize()
+    assert (copies.flatten(1) == torch.arange(600, device="cuda")[:, None]).all()
+
+
+def test_a_batch_deleted_under_a_queued_cupy_kernel(counting, cupy):
+    spin, copies = cupy.RawKernel(SPIN, "spin"), cupy.zeros((600, 64, 256), np.int32)
+    spin((1,), (1,), (np.int64(1),))
+    cupy.cuda.Device().synchronize()
+    with cupy.cuda.Stream(non_blocking=True):
+        for step, batch in enumerate(resview.Loader(**counting)):
+            if step == 300:
+                spin((1,), (1,), (np.int64(SLOW_CYCLES),))
+            last = cupy.from_dlpack(batch["x"])
+            copies[step] = last
+    # The stream is gone before its last array is.
+    del batch, last
+    cupy.cuda.Device().synchronize()
+    assert (copies.get().reshape(600, -1) == np.arange(600)[:, None]).all()
+
+
+def test_batches_reach_jax(counting, jnp):
+    results = [jnp.from_dlpack(batch["x"]) + 1 for batch in resview.Loader(**counting)]
+    assert all((np.asarray(result) == step + 1).all() for step, result in enumerate(results))
+
+
+@pytest.mark.parametrize("resident", [False, True])
+def test_device_batches_equal_the_hosts(path, resident):
+    dataset = numbered(path)
+    batches = list(resview.torch.Loader(dataset, 64, device="cuda", resident=resident))
+    assert batches[0]["tokens"].offsets.is_cuda
+    on_host = [batch | {"id": batch["id"].cpu(), "x": batch["x"].cpu()} for batch in batches]
+    assert epoch_ids(on_host) == epoch_ids(dataset.loader(64))
+    options = {"pad": {"tokens": 4}, "convert": {"tokens": "i64", "x": resview.Convert("f16", scale=0.5)}}
+    on_device = dataset.loader(64, device="cuda", resident=resident, **options)
+    for ours, expected in zip(on_device, dataset.loader(64, **options), strict=True):
+        for name, array in expected.items():
+            assert_same(ours[name].numpy(), array)
+
+
+def test_copy_if_on_the_device(cupy):
+    values = torch.randn(100_003, 3, device="cuda")
+    mask = values[:, 0] > 0
+    for flags in [mask, mask.cpu().numpy()]:
+        assert torch.equal(torch.from_dlpack(resview.copy_if(values, flags)), values[mask])
+    numbers = cupy.arange(1000)
+    assert resview.copy_if(numbers, numbers % 2 == 0).numpy().tolist() == list(range(0, 1000, 2))
+
+
+def test_dropped_loaders_and_capsules_give_their_memory_back(counting):
+    def free_after(rounds):
+        for _ in range(rounds):
+            next(iter(resview.Loader(**counting)))["x"].__dlpack__(max_version=(1, 0))
+            next(iter(resview.torch.Loader(**counting)))
+        torch.cuda.synchronize()
+        return torch.cuda.mem_get_info()[0]
+
+    assert free_after(2) - free_after(20) < 16 << 20
+
+
+def test_the_classifier_example():
+    output = python(EXAMPLES / "torch_classifier.py", "--device=cuda", "--epochs=3")
+    assert float(re.search(r"test accuracy (\S+)", output)[1]) > 0.65

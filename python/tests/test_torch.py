@@ -1,0 +1,95 @@
+import json
+import os
+import socket
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+from support import assert_same, epoch_ids, numbered, python, write
+from torch.utils.data import DataLoader
+
+import resview
+import resview.torch
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*fork", "ignore:This DataLoader will create")
+
+
+def test_tensors_of_any_kind_round_trip(path, tmp_path):
+    grid = torch.arange(12.0).reshape(3, 4)
+    tensors = {
+        "bf16": grid.bfloat16().T,
+        "fp8": grid.to(torch.float8_e4m3fn),
+        "bool": grid > 5,
+        "parameter": torch.nn.Parameter(grid),
+        "conjugate": (grid * 1j).conj(),
+        "expanded": grid[1].expand(2, 4),
+        "scalar": torch.tensor(7),
+        "empty": grid[:0],
+    }
+    resview.save(path, tensors)
+    loaded = resview.torch.load(path)
+    for name, tensor in tensors.items():
+        torch.testing.assert_close(loaded[name], tensor, rtol=0, atol=0)
+    assert_same(resview.load(path)["bf16"], grid.numpy().T.astype(ml_dtypes.bfloat16))
+    loaded["parameter"] += 1
+    assert torch.equal(resview.torch.load(path)["parameter"], grid)
+
+    safetensors.torch.save_file({"w": grid.bfloat16()}, tmp_path / "w.safetensors")
+    for io in ["auto", "mmap"]:
+        assert torch.equal(resview.torch.load(tmp_path / "w.safetensors", io=io)["w"].add_(1), grid.bfloat16() + 1)
+
+
+def test_the_loader_yields_tensors_in_the_same_order(path):
+    dataset = numbered(path)
+    batches = list(resview.torch.Loader(dataset, 64, seed=3))
+    assert all(isinstance(part, torch.Tensor) for part in (batches[0]["x"], batches[0]["tokens"].offsets))
+    assert epoch_ids(batches) == epoch_ids(dataset.loader(64, seed=3))
+    half = next(iter(resview.torch.Loader(dataset, 4, shuffle=None, convert={"x": torch.bfloat16})))["x"]
+    assert torch.equal(half, torch.tensor(dataset[:4]["x"]).bfloat16())
+
+
+def test_text_and_gaps_as_tensors(path):
+    [batch] = resview.torch.Loader(write(path, {"s": ["é", None], "n": [None, 2]}), shuffle=None)
+    assert batch["s"].tolist() == list(batch["s"]) == ["é", None]
+    assert (batch["n"].values.tolist(), batch["n"].valid.tolist()) == ([0, 2], [False, True])
+
+
+@pytest.mark.parametrize(("start", "workers"), [("fork", 2), ("spawn", 1)])
+def test_a_dataset_in_a_stock_dataloader(path, start, workers):
+    dataset = numbered(path).select(["id", "x"])
+    batches = list(DataLoader(dataset, 64, shuffle=True, num_workers=workers, multiprocessing_context=start))
+    ids, x = (torch.cat([batch[name] for batch in batches]) for name in ("id", "x"))
+    assert ids.tolist() != sorted(ids.tolist()) == list(range(1000))
+    assert_same(x.numpy(), dataset["x"][ids])
+
+
+def test_dataloader_workers_split_a_loader(path):
+    loader = resview.torch.Loader(numbered(path), 64)
+    stock = DataLoader(loader, batch_size=None, num_workers=2)
+    first = epoch_ids(stock)
+    loader.set_epoch(1)
+    second = epoch_ids(stock)
+    assert first != second
+    assert sorted(first) == sorted(second) == list(range(1000))
+
+
+def torchrun(processes, *arguments):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    launch = [f"--nproc-per-node={processes}", "--master-addr=127.0.0.1", f"--master-port={port}"]
+    script, environment = Path(__file__).with_name("torchrun_rank.py"), os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
+    return json.loads(python("-m", "torch.distributed.run", *launch, script, *arguments, env=environment))
+
+
+def test_two_ranks_stop_and_three_resume(path):
+    dataset = numbered(path)
+    before = torchrun(2, path, 30, 7)
+    after = torchrun(3, path, 20, 1000, before[0]["state"])
+    assert before[0]["state"] == before[1]["state"]
+    assert [len(rank["steps"]) for rank in before + after] == [7, 7, 10, 10, 10]
+    # Both jobs have a global batch of 60, so each step holds the rows that one process would get.
+    steps = [np.concatenate(step) for job in (before, after) for step in zip(*(r["steps"] for r in job), strict=True)]
+    assert [sorted(step) for step in steps] == [sorted(batch["id"]) for batch in dataset.loader(60)]
