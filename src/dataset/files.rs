@@ -74,14 +74,6 @@ impl Files {
         }
     }
 
-    /// The size of file `number`, known without opening it.
-    pub(crate) fn bytes_of(&self, number: usize) -> u64 {
-        match self {
-            Self::One(file, _) => file.bytes(),
-            Self::Many(snapshot) => snapshot.entries[number].bytes,
-        }
-    }
-
     pub(crate) fn count(&self) -> usize {
         match self {
             Self::One(..) => 1,

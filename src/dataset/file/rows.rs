@@ -83,7 +83,8 @@ impl ColumnSegments {
             if needed != Some(data.len()) {
                 return Err(malformed(data, format!("a segment of {} bytes does not hold {items} items", data.len())));
             }
-            if !mask.is_empty() && !(field.is_nullable(level) && mask.len() == items) {
+            let fits = field.is_nullable(level) && mask.len() == items;
+            if !mask.is_empty() && !fits {
                 return Err(malformed(mask, format!("a mask of {} bytes does not fit level {level}", mask.len())));
             }
         }

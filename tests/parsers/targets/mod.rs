@@ -2,19 +2,20 @@
 //!
 //! An input starts with a byte of flags. A check panics on a fault, and returns whether the parser accepted the input.
 
+// The fuzzers, which are not tests, always have every format.
 pub mod dataset_file;
-#[cfg(feature = "formats")]
+#[cfg(any(feature = "formats", not(test)))]
 pub mod idx;
-#[cfg(feature = "libsvm")]
+#[cfg(any(feature = "libsvm", not(test)))]
 pub mod libsvm;
 pub mod loader_state;
 pub mod manifest;
 pub mod records;
-#[cfg(feature = "formats")]
+#[cfg(any(feature = "formats", not(test)))]
 pub mod tokens;
 
 mod checksums;
-#[cfg(feature = "formats")]
+#[cfg(any(feature = "formats", not(test)))]
 mod imported;
 
 use resview::{ErrorKind, Result};
