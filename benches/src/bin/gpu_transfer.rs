@@ -93,7 +93,7 @@ fn to_device(path: &Path, stream: &Stream, host: &RefResourceView<u8>) -> Outcom
         "to the device: a warm file of 4 GiB",
         GB,
         "GB/s",
-        9,
+        11,
         &mut [
             ("resview, checksums on", &mut || time(|| overwrite().unwrap())),
             ("pinned memory to device (the bus)", &mut || {

@@ -1,4 +1,4 @@
-//! The pipeline on a real device: pinned buffers and streams.
+//! The pipeline on a real device: pinned buffers, a stream and events.
 
 use std::sync::{Mutex, PoisonError};
 
@@ -10,7 +10,7 @@ use crate::error::ensure;
 use crate::resource::Pool;
 use crate::{RefResourceView, RefResourceViewMut, Result};
 
-/// Pinned memory that each device keeps between transfers: the default buffers of two transfers at once.
+/// Pinned memory that each device keeps between transfers: what a page scan has in flight, or three transfers.
 const IDLE_PINNED_BYTES: usize = 160 << 20;
 
 /// The device's pool of staging buffers, which are aligned for direct I/O.
@@ -97,8 +97,9 @@ struct Transfer<'a> {
     direction: Direction,
     chunks: Chunks,
     staging_bytes: usize,
-    /// The end of the caller's stream when the transfer began.
-    start: Option<Event>,
+    /// One for all the threads: copies that alternate between streams leave the bus idle between them. `None` if there
+    /// are no buffers.
+    stream: Option<Stream>,
 }
 
 impl<'a> Transfer<'a> {
@@ -117,42 +118,34 @@ impl<'a> Transfer<'a> {
         let chunk_bytes = (options.staging_bytes / staging.granule).max(1) * staging.granule;
         let chunks = Chunks::new(buffers.iter().map(DeviceSlice::len).collect(), chunk_bytes);
         options.progress.add_total(chunks.bytes());
-        let start = options.stream.as_ref().map(Event::after).transpose()?;
-        Ok(Self { buffers, direction, staging_bytes: chunks.largest() + staging.slack, chunks, start })
+        let stream =
+            buffers.first().map(|first| options.stream.clone().map_or_else(|| Stream::new(first.device()), Ok));
+        let (staging_bytes, stream) = (chunks.largest() + staging.slack, stream.transpose()?);
+        Ok(Self { buffers, direction, staging_bytes, chunks, stream })
     }
 
     fn lane(&self) -> Result<DeviceLane<'_>> {
-        Ok(DeviceLane { transfer: self, slots: [None, None], copies: 0 })
-    }
-
-    /// Called only when there is a chunk, and so a buffer.
-    fn slot(&self) -> Result<Slot> {
-        let device = self.buffers[0].device();
-        let buffer = RefResourceViewMut::new(pinned_pool(device).take(self.staging_bytes)?)?;
-        let mut idle = IDLE_STREAMS.lock().unwrap_or_else(PoisonError::into_inner);
-        let reused = idle.iter().rposition(|stream| stream.device() == device).map(|found| idle.swap_remove(found));
-        drop(idle);
-        let slot =
-            Slot { buffer, stream: reused.map_or_else(|| Stream::new(device), Ok)?, is_busy: self.start.is_some() };
-        self.start.iter().try_for_each(|start| slot.stream.wait_for_event(start))?;
-        Ok(slot)
+        let stream = self.stream.as_ref().expect("a lane is made for a chunk, which has a buffer");
+        Ok(DeviceLane { transfer: self, stream, slots: [None, None], copies: 0 })
     }
 }
 
-/// Drained streams, kept because making them takes turns on a lock in the driver.
-static IDLE_STREAMS: Mutex<Vec<Stream>> = Mutex::new(Vec::new());
-
-/// A pinned buffer with a stream of its own. Waiting for that stream takes one driver call a copy fewer than an event.
+/// A pinned buffer, and the end of its last copy.
 struct Slot {
     buffer: RefResourceViewMut<u8>,
-    stream: Stream,
+    copied: Event,
     is_busy: bool,
 }
 
 impl Slot {
+    fn new(device: Device, bytes: usize) -> Result<Self> {
+        let buffer = RefResourceViewMut::new(pinned_pool(device).take(bytes)?)?;
+        Ok(Self { buffer, copied: Event::new(device)?, is_busy: false })
+    }
+
     fn wait(&mut self) -> Result<()> {
         if self.is_busy {
-            self.stream.synchronize()?;
+            self.copied.wait()?;
             self.is_busy = false;
         }
         Ok(())
@@ -162,14 +155,13 @@ impl Slot {
 impl Drop for Slot {
     fn drop(&mut self) {
         // An error means a dead context, which touches no memory any more.
-        if self.wait().is_ok() {
-            IDLE_STREAMS.lock().unwrap_or_else(PoisonError::into_inner).push(self.stream.clone());
-        }
+        let _ = self.wait();
     }
 }
 
 struct DeviceLane<'a> {
     transfer: &'a Transfer<'a>,
+    stream: &'a Stream,
     /// Filled on first use: a short transfer needs one.
     slots: [Option<Slot>; 2],
     copies: u64,
@@ -180,7 +172,7 @@ impl DeviceLane<'_> {
     fn idle_slot(&mut self, slot: usize) -> Result<&mut Slot> {
         let slot = match &mut self.slots[slot] {
             Some(used) => used,
-            unused => unused.insert(self.transfer.slot()?),
+            unused => unused.insert(Slot::new(self.stream.device(), self.transfer.staging_bytes)?),
         };
         slot.wait().map(|()| slot)
     }
@@ -192,15 +184,14 @@ impl Lane for DeviceLane<'_> {
     }
 
     fn queue(&mut self, slot: usize, start: usize, chunk: &Chunk) -> Result<()> {
-        let transfer = self.transfer;
+        let (transfer, stream) = (self.transfer, self.stream);
         let far = transfer.buffers[chunk.target].slice(chunk.range.clone());
         self.copies += 1;
-        let Slot { buffer, stream, is_busy } = self.idle_slot(slot)?;
+        let Slot { buffer, copied, is_busy } = self.idle_slot(slot)?;
         let near = buffer[start..start + far.len()].as_mut_ptr().cast();
         let _current = stream.device().enter()?;
-        *is_busy = true;
         // SAFETY: both ranges were just sliced to one length. The device buffer is borrowed by the transfer, exclusively
-        // if it is written, and each chunk goes to one lane. The slot waits for its stream before its buffer is next
+        // if it is written, and each chunk goes to one lane. The slot waits for its event before its buffer is next
         // touched, and when it drops, which is before the transfer ends.
         let status = unsafe {
             match transfer.direction {
@@ -208,7 +199,10 @@ impl Lane for DeviceLane<'_> {
                 Direction::ToHost => sys::cuMemcpyDtoHAsync_v2(near, far.address(), far.len(), stream.handle()),
             }
         };
-        check(status, "copying over the bus")
+        let recorded = check(status, "copying over the bus").and_then(|()| copied.record(stream));
+        *is_busy = recorded.is_ok();
+        // With no event to wait for, only the end of the stream shows that the buffers are free.
+        if *is_busy { Ok(()) } else { stream.finish(recorded) }
     }
 
     fn finish(mut self) -> Result<u64> {

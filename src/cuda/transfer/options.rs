@@ -15,7 +15,7 @@ pub struct TransferOptions {
 
 impl Default for TransferOptions {
     fn default() -> Self {
-        Self { staging_bytes: 2 << 20, threads: cores().clamp(4, 16), stream: None, progress: Progress::new() }
+        Self { staging_bytes: 2 << 20, threads: cores().clamp(4, 12), stream: None, progress: Progress::new() }
     }
 }
 
@@ -32,13 +32,14 @@ impl TransferOptions {
         Self { staging_bytes, ..self }
     }
 
-    /// The most threads that read or write. Default: one for each core, from 4 to 16.
+    /// The most threads that read or write. Default: one for each core, from 4 to 12, which fill the bus
+    /// while their buffers still fit in the CPU's cache.
     #[must_use]
     pub fn threads(self, threads: usize) -> Self {
         Self { threads: threads.clamp(1, 256), ..self }
     }
 
-    /// Starts after the work already queued on this stream. By default a transfer waits for no other work.
+    /// Copies on this stream, after the work already queued there. By default a transfer waits for no other work.
     #[must_use]
     pub fn stream(self, stream: &Stream) -> Self {
         Self { stream: Some(stream.clone()), ..self }

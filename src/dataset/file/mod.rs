@@ -18,7 +18,7 @@ pub(crate) use blocks::IO_THREADS;
 pub(crate) use index::{Page, StoredArray};
 pub(crate) use layout::Segment;
 pub(crate) use open::{Access, DataFile, ReadContext};
-pub(crate) use rows::{ColumnSegments, PagePlan, StoredColumn};
+pub(crate) use rows::{ColumnSegments, StoredColumn};
 pub(crate) use write::{FileSummary, FileWriter};
 
 pub(super) mod public {
