@@ -104,7 +104,7 @@ fn run_export(arguments: &ExportArguments, out: &mut impl Write) -> Result<()> {
 
 fn run_verify(path: &Path, out: &mut impl Write) -> Result<()> {
     let dataset = open(path)?;
-    with_progress_bar("verifying", |progress| dataset.verify(progress))?;
+    with_progress_bar("verifying", |progress| dataset.with_progress(progress).verify())?;
     Ok(writeln!(out, "ok {}", info::summary(&dataset)?)?)
 }
 

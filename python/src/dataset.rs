@@ -95,7 +95,7 @@ impl Dataset {
 
     fn verify(&self, py: Python<'_>) -> PyResult<()> {
         let progress = Progress::new();
-        interruptible(py, &progress, || self.0.verify(&progress))
+        interruptible(py, &progress, || self.0.with_progress(&progress).verify())
     }
 
     fn names(&self, py: Python<'_>) -> PyResult<Vec<String>> {

@@ -51,10 +51,7 @@ impl Writer {
     }
 
     fn set_metadata(&self, py: Python<'_>, key: String, value: String) -> PyResult<()> {
-        self.with(py, |writer| {
-            writer.set_metadata(key, value);
-            Ok(())
-        })
+        self.with(py, |writer| writer.set_metadata(key, value).or_raise())
     }
 
     fn write(&self, py: Python<'_>, columns: Vec<(String, Py<Column>)>) -> PyResult<()> {

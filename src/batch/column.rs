@@ -167,11 +167,12 @@ impl Column {
         Ok(column)
     }
 
-    /// Says what the values mean. Fails if they cannot mean that, as with text that is not UTF-8.
+    /// Says what the values mean. Fails if they cannot mean that, as with text that is not UTF-8 or a sparse
+    /// index outside the width.
     pub fn with_logical_type(self, logical_type: LogicalType) -> Result<Self> {
         logical_type.check_fits(self.values.dtype(), self.item_shape(), self.depth())?;
-        if let (LogicalType::Text, Some(offsets)) = (&logical_type, self.offsets.last()) {
-            check_utf8(self.values.bytes(), offsets)?;
+        if let Some(offsets) = self.offsets.last() {
+            logical_type.check_values(self.values.dtype(), self.values.bytes(), offsets)?;
         }
         Ok(Self { logical_type, ..self })
     }
@@ -314,15 +315,6 @@ pub(crate) fn starting_at_zero(offsets: RefResourceView<u64>) -> RefResourceView
         0 => offsets,
         first => offsets.iter().map(|offset| offset - first).collect(),
     }
-}
-
-pub(crate) fn check_utf8(bytes: &[u8], offsets: &[u64]) -> Result<()> {
-    // Checking the whole at once is far faster than checking string by string.
-    if str::from_utf8(bytes).is_ok_and(|text| offsets.iter().all(|&offset| text.is_char_boundary(offset as usize))) {
-        return Ok(());
-    }
-    let bad = offsets.windows(2).position(|pair| str::from_utf8(&bytes[pair[0] as usize..pair[1] as usize]).is_err());
-    Err(err!(Malformed, "string {} is not UTF-8", bad.unwrap_or(0)))
 }
 
 /// One value a row.

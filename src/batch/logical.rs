@@ -3,8 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::error::ensure;
-use crate::{DType, Result};
+use crate::error::{ensure, err};
+use crate::{DType, Element, Result};
 
 /// The tick of a date, time or duration.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -63,6 +63,40 @@ impl LogicalType {
         ensure!(fits, TypeMismatch, "{self} needs {needs}, not {dtype} {item_shape:?} at ragged depth {depth}");
         Ok(())
     }
+
+    /// Fails unless aligned values of a form that [fits](Self::check_fits), under their innermost offsets, can mean this.
+    pub(crate) fn check_values(&self, dtype: DType, values: &[u8], offsets: &[u64]) -> Result<()> {
+        match (self, dtype) {
+            (Self::Text, _) => check_utf8(values, offsets),
+            (Self::SparseIndices(width), DType::U8) => check_indices::<u8>(values, *width),
+            (Self::SparseIndices(width), DType::U16) => check_indices::<u16>(values, *width),
+            (Self::SparseIndices(width), DType::U32) => check_indices::<u32>(values, *width),
+            (Self::SparseIndices(width), DType::U64) => check_indices::<u64>(values, *width),
+            (Self::SparseIndices(width), DType::I8) => check_indices::<i8>(values, *width),
+            (Self::SparseIndices(width), DType::I16) => check_indices::<i16>(values, *width),
+            (Self::SparseIndices(width), DType::I32) => check_indices::<i32>(values, *width),
+            (Self::SparseIndices(width), DType::I64) => check_indices::<i64>(values, *width),
+            _ => Ok(()),
+        }
+    }
+}
+
+fn check_utf8(bytes: &[u8], offsets: &[u64]) -> Result<()> {
+    // Checking the whole at once is far faster than checking string by string.
+    if str::from_utf8(bytes).is_ok_and(|text| offsets.iter().all(|&offset| text.is_char_boundary(offset as usize))) {
+        return Ok(());
+    }
+    let bad = offsets.windows(2).position(|pair| str::from_utf8(&bytes[pair[0] as usize..pair[1] as usize]).is_err());
+    Err(err!(Malformed, "string {} is not UTF-8", bad.unwrap_or(0)))
+}
+
+fn check_indices<T: Element + Ord + Into<i128>>(values: &[u8], width: u64) -> Result<()> {
+    let indices: &[T] = if values.is_empty() { &[] } else { bytemuck::cast_slice(values) };
+    for index in [indices.iter().copied().min(), indices.iter().copied().max()].into_iter().flatten().map(T::into) {
+        let fits = (0..i128::from(width)).contains(&index);
+        ensure!(fits, ValueOutOfRange, "sparse index {index} lies outside the width of {width}");
+    }
+    Ok(())
 }
 
 impl fmt::Display for TimeUnit {

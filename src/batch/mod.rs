@@ -6,7 +6,7 @@ mod logical;
 
 pub(crate) use builder::ColumnBuilder;
 pub use column::Column;
-pub(crate) use column::{MAX_RAGGED_DEPTH, check_offsets, check_utf8, starting_at_zero};
+pub(crate) use column::{MAX_RAGGED_DEPTH, check_offsets, starting_at_zero};
 pub use logical::{LogicalType, TimeUnit};
 
 use std::ops::RangeBounds;

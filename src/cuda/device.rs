@@ -104,7 +104,13 @@ impl Device {
             // SAFETY: the context is retained for the life of the process.
             check(unsafe { sys::cuCtxSetCurrent(own) }, "selecting the device")?;
         }
-        Ok(Current { restore: if current == own { ptr::null_mut() } else { current } })
+        // Otherwise a CUDA graph that any thread is capturing makes this one's waits and allocations fail.
+        let mut capture_mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+        // SAFETY: the call swaps one value with this thread's own.
+        unsafe { sys::cuThreadExchangeStreamCaptureMode(&mut capture_mode) };
+        // The runtime takes device 0 where none is current, so leaving that one set changes nothing and saves calls.
+        let may_stay = current == own || (current.is_null() && self.ordinal() == 0);
+        Ok(Current { context: (!may_stay).then_some(current), capture_mode })
     }
 
     /// As [`enter`](Self::enter), for a drop: `None` means that the handle is best leaked.
@@ -120,17 +126,20 @@ impl Device {
     }
 }
 
-/// Puts back the context that was current before [`Device::enter`].
+/// Puts back what [`Device::enter`] changed on this thread.
 pub(crate) struct Current {
-    /// Null if there is nothing to put back.
-    restore: sys::CUcontext,
+    context: Option<sys::CUcontext>,
+    capture_mode: sys::CUstreamCaptureMode,
 }
 
 impl Drop for Current {
     fn drop(&mut self) {
-        if !self.restore.is_null() {
-            // SAFETY: this context was current on this thread when the guard was made.
-            unsafe { sys::cuCtxSetCurrent(self.restore) };
+        // SAFETY: both values were this thread's when the guard was made, and a null context means none.
+        unsafe {
+            sys::cuThreadExchangeStreamCaptureMode(&mut self.capture_mode);
+            if let Some(context) = self.context {
+                sys::cuCtxSetCurrent(context);
+            }
         }
     }
 }

@@ -1,9 +1,10 @@
 //! Keeping memory alive for work that other code queues on a stream.
 
 use std::ptr::NonNull;
-use std::sync::mpsc::{self, Sender};
+use std::sync::mpsc::{self, SendError, Sender};
 use std::sync::{Arc, OnceLock};
-use std::thread;
+use std::time::Duration;
+use std::{mem, thread};
 
 use super::{Event, Stream, driver};
 use crate::{Element, Location, RefResourceView, Resource, Result, Space};
@@ -12,7 +13,7 @@ impl<T: Element, S: Space> RefResourceView<T, S> {
     /// A view of the same elements for use by work on `stream`, such as your own kernels or PyTorch's.
     ///
     /// When the new view and its clones have dropped, the memory is kept, neither freed nor reused, until the stream
-    /// has finished what was queued on it up to that moment. That drop does not block.
+    /// has finished what was queued on it up to that moment. That drop does not wait for the stream.
     pub fn lend_to(&self, stream: &Stream) -> Result<Self> {
         if self.is_empty() {
             return Ok(self.clone());
@@ -49,40 +50,51 @@ impl Drop for Lent {
     }
 }
 
-type Release = (Event, Box<dyn Send>);
+/// What is kept until an event passes.
+type Held = (Event, Box<dyn Send>);
+
+/// Polling, since waiting for one stream would hold back what the others have finished with.
+const POLL_EVERY: Duration = Duration::from_micros(200);
 
 /// Drops `held` once the work queued on `stream` so far is done, without waiting for that.
+///
+/// If the driver cannot say when that is, `held` is leaked.
 pub(crate) fn release_after(stream: &Stream, held: impl Send + 'static) {
     if driver::is_forked_child() {
         return;
     }
-    let Ok(event) = passes_after(stream) else {
-        let _ = stream.synchronize();
-        return;
-    };
-    if event.has_passed().unwrap_or(true) {
-        return;
-    }
-    // Without the thread, the only safe course is to wait here.
-    if let Err(mpsc::SendError((event, _held))) = releaser().send((event, Box::new(held))) {
-        let _ = event.wait();
+    let Ok(event) = Event::after(stream) else { return mem::forget(held) };
+    if let Some(held) = release_if_passed((event, Box::new(held)))
+        && let Err(SendError((event, held))) = releaser().send(held)
+        // Without the thread, the only safe course is to wait here.
+        && event.wait().is_err()
+    {
+        mem::forget(held);
     }
 }
 
-fn passes_after(stream: &Stream) -> Result<Event> {
-    let event = Event::sleeping(stream.device())?;
-    event.record(stream)?;
-    Ok(event)
+/// Hands back what must be kept longer.
+fn release_if_passed((event, held): Held) -> Option<Held> {
+    match event.has_passed() {
+        Ok(false) => return Some((event, held)),
+        Ok(true) => drop(held),
+        Err(_) => mem::forget(held),
+    }
+    None
 }
 
-/// The one thread that waits for lent memory and then lets it go.
-fn releaser() -> &'static Sender<Release> {
-    static RELEASER: OnceLock<Sender<Release>> = OnceLock::new();
+/// The one thread that watches lent memory and lets it go.
+fn releaser() -> &'static Sender<Held> {
+    static RELEASER: OnceLock<Sender<Held>> = OnceLock::new();
     RELEASER.get_or_init(|| {
-        let (sender, releases) = mpsc::channel::<Release>();
+        let (sender, arrivals) = mpsc::channel::<Held>();
         let _ = thread::Builder::new().name("resview-release".into()).spawn(move || {
-            for (event, _held) in releases {
-                let _ = event.wait();
+            while let Ok(first) = arrivals.recv() {
+                let mut kept = vec![first];
+                while !kept.is_empty() {
+                    thread::sleep(POLL_EVERY);
+                    kept = kept.into_iter().chain(arrivals.try_iter()).filter_map(release_if_passed).collect();
+                }
             }
         });
         sender

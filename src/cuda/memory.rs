@@ -26,10 +26,8 @@ impl DeviceResource {
             let stream = Stream::new(device)?;
             let _current = device.enter()?;
             // SAFETY: the range is the new allocation, and the stream is drained before anyone else sees it.
-            check(
-                unsafe { sys::cuMemsetD8Async(resource.address, 0, byte_len, stream.handle()) },
-                "zeroing device memory",
-            )?;
+            let status = unsafe { sys::cuMemsetD8Async(resource.address, 0, byte_len, stream.handle()) };
+            check(status, "zeroing device memory")?;
             stream.synchronize()?;
         }
         Ok(resource)

@@ -13,7 +13,7 @@ pub struct Pending<T> {
     /// `None` once taken.
     value: Option<T>,
     done: Event,
-    _inputs: Box<dyn Send + Sync>,
+    inputs: Option<Box<dyn Send + Sync>>,
 }
 
 impl<T> Pending<T> {
@@ -27,11 +27,13 @@ impl<T> Pending<T> {
         let done = Event::new(stream.device())?;
         let inputs = Box::new(inputs);
         if let Err(error) = queue(&mut value, &inputs).and_then(|()| done.record(stream)) {
-            // Part of the work may be queued. If waiting fails too, the context is dead and touches nothing more.
-            let _ = stream.synchronize();
+            // Part of the work may be queued. If waiting fails too, nothing shows that the buffers are free.
+            if stream.synchronize().is_err() {
+                std::mem::forget((value, inputs));
+            }
             return Err(error);
         }
-        Ok(Self { value: Some(value), done, _inputs: inputs })
+        Ok(Self { value: Some(value), done, inputs: Some(inputs) })
     }
 
     /// Whether [`wait`](Self::wait) would return at once.
@@ -48,9 +50,9 @@ impl<T> Pending<T> {
 
 impl<T> Drop for Pending<T> {
     fn drop(&mut self) {
-        if self.value.is_some() {
-            // An error means a dead context, which touches no memory any more.
-            let _ = self.done.wait();
+        if self.value.is_some() && self.done.wait().is_err() {
+            // Nothing shows that the device is done with them.
+            std::mem::forget((self.value.take(), self.inputs.take()));
         }
     }
 }

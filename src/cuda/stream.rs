@@ -102,18 +102,9 @@ pub(crate) struct Event {
 impl Event {
     /// An event that counts as passed until it is recorded. Waiting for it spins.
     pub(crate) fn new(device: Device) -> Result<Self> {
-        Self::with_flags(device, 0)
-    }
-
-    /// As [`new`](Self::new), but waiting for it sleeps: slower to wake, and it leaves the core to others.
-    pub(crate) fn sleeping(device: Device) -> Result<Self> {
-        Self::with_flags(device, sys::CUevent_flags::CU_EVENT_BLOCKING_SYNC as u32)
-    }
-
-    fn with_flags(device: Device, flags: u32) -> Result<Self> {
         let _current = device.enter()?;
         let mut raw = ptr::null_mut();
-        let flags = flags | sys::CUevent_flags::CU_EVENT_DISABLE_TIMING as u32;
+        let flags = sys::CUevent_flags::CU_EVENT_DISABLE_TIMING as u32;
         // SAFETY: a context is current, and the call writes one handle.
         check(unsafe { sys::cuEventCreate(&mut raw, flags) }, "creating an event")?;
         Ok(Self { device, raw: raw as usize })

@@ -112,6 +112,7 @@ fn stage(file: &DataFile, array: &StoredArray, chunk: &Chunk, buffer: &mut [u8])
 impl Writer {
     /// Stores a named array from a device, checksumming and writing each piece while the bus fetches the next.
     pub fn write_device_array(&mut self, name: &str, array: &Array<Device>, options: &TransferOptions) -> Result<()> {
+        options.check(array.device())?;
         self.write_array_like(name, array, |sink| {
             download_in_order(array.bytes().into(), options, |bytes| sink.write(bytes)).map(drop)
         })

@@ -93,8 +93,8 @@ impl Dataset {
         Ok(Self(Arc::new(opened), self.1.clone()))
     }
 
-    /// The same dataset, whose [`read`](Self::read), [`take`](Self::take) and [`array`](Self::array) count their bytes
-    /// in `progress` and stop when it is cancelled.
+    /// The same dataset, whose [`read`](Self::read), [`take`](Self::take), [`array`](Self::array) and
+    /// [`verify`](Self::verify) count their bytes in `progress` and stop when it is cancelled.
     #[must_use]
     pub fn with_progress(&self, progress: &Progress) -> Self {
         Self(Arc::clone(&self.0), Some(progress.clone()))
@@ -146,7 +146,8 @@ impl Dataset {
 
     /// Checks every stored byte and the structure around it. The error names the file, the damaged column and page or
     /// array, and the offset.
-    pub fn verify(&self, progress: &Progress) -> Result<()> {
+    pub fn verify(&self) -> Result<()> {
+        let progress = &self.1.clone().unwrap_or_default();
         progress.add_total(self.stored_bytes());
         (0..self.files().count()).try_for_each(|number| self.files().get(number)?.verify(progress))
     }

@@ -7,7 +7,7 @@ use super::file::{FileSummary, FileWriter};
 use super::{ArraySink, ContentId, Part, Schema, WriteOptions};
 use crate::error::{InFile, err};
 use crate::storage::StagedFile;
-use crate::{Array, Batch, DType, LogicalType, Progress, Result};
+use crate::{Array, Batch, DType, Progress, Result};
 
 /// Streams rows and named arrays into a dataset, holding about one page in memory.
 ///
@@ -97,14 +97,16 @@ impl Writer {
         }
     }
 
-    /// Changes what a column's values mean, for a fact that is known only at the end, such as a sparse width.
-    pub fn set_logical_type(&mut self, column: &str, logical_type: LogicalType) -> Result<()> {
+    /// Changes what a column's values mean, for a fact that is known only at the end, such as a sparse width. The
+    /// caller vouches for the rows already written.
+    #[cfg(feature = "formats")]
+    pub(crate) fn set_logical_type(&mut self, column: &str, logical_type: crate::LogicalType) -> Result<()> {
         self.file.set_logical_type(column, logical_type)
     }
 
-    /// Adds or replaces one entry of the dataset's metadata.
-    pub fn set_metadata(&mut self, key: impl Into<String>, value: impl Into<String>) {
-        self.file.set_metadata(key.into(), value.into());
+    /// Adds or replaces one entry of the dataset's metadata, which holds at most 256 MiB.
+    pub fn set_metadata(&mut self, key: impl Into<String>, value: impl Into<String>) -> Result<()> {
+        self.file.set_metadata(key.into(), value.into())
     }
 
     /// Appends rows. They must have the schema's columns, in any order; a level that has a mask becomes nullable.

@@ -42,11 +42,12 @@ pub trait Element: Pod + Send + Sync {
     };
 }
 
-/// The size of `T`. Using it stops the build if `T` is zero-sized or its `DTYPE` has another size.
+/// The size of `T`. Using it stops the build if `T` is zero-sized or its `DTYPE` does not fit it.
 pub(crate) const fn element_size<T: Element>() -> usize {
     const {
         assert!(size_of::<T>() > 0, "an element cannot be zero-sized");
         assert!(T::DTYPE.size() == size_of::<T>(), "Element::DTYPE has another size than the type");
+        assert!(T::DTYPE.alignment() <= align_of::<T>(), "Element::DTYPE needs more alignment than the type has");
     }
     size_of::<T>()
 }

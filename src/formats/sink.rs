@@ -41,11 +41,11 @@ impl<'a> Sink<'a> {
     }
 
     /// Keeps a source's own metadata, but for the keys that are resview's.
-    pub(super) fn keep_metadata(&mut self, metadata: impl IntoIterator<Item = (String, String)>) {
+    pub(super) fn keep_metadata(&mut self, metadata: impl IntoIterator<Item = (String, String)>) -> Result<()> {
         metadata
             .into_iter()
             .filter(|(key, _)| !is_own_key(key))
-            .for_each(|(key, value)| self.writer.set_metadata(key, value));
+            .try_for_each(|(key, value)| self.writer.set_metadata(key, value))
     }
 
     /// Resolves the options against the source's columns. It comes before the first rows.

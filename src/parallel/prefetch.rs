@@ -173,11 +173,11 @@ impl<T> Iterator for Prefetch<T> {
             shared.has_room.notify_one();
         }
         drop(queue);
-        let result = slot.outcome?.unwrap_or_else(|payload| panic::resume_unwind(payload));
-        if result.is_err() {
+        let outcome = slot.outcome?;
+        if !matches!(outcome, Ok(Ok(_))) {
             self.close();
         }
-        Some(result)
+        Some(outcome.unwrap_or_else(|payload| panic::resume_unwind(payload)))
     }
 }
 

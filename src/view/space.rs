@@ -10,6 +10,7 @@ pub trait Space: Sealed + Copy + Debug + PartialEq + Send + Sync + 'static {}
 
 pub trait Sealed: Sized {
     /// The value for memory at `location`, or an error if that is of another kind.
+    #[doc(hidden)]
     fn at(location: Location) -> Result<Self>;
 }
 

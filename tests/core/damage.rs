@@ -5,7 +5,7 @@ use std::path::Path;
 
 use fastrand::Rng;
 use resview::dataset::{IoMode, OpenOptions, ScanOptions, WriteOptions};
-use resview::{Array, Batch, Bool, Column, Dataset, Error, ErrorKind, Progress, Writer};
+use resview::{Array, Batch, Bool, Column, Dataset, Error, ErrorKind, Writer};
 
 use crate::common::{MODES, join, open, scratch, write};
 
@@ -26,13 +26,13 @@ fn small_file(path: &Path) -> Vec<u8> {
     let mut writer = Writer::create_with(path, &WriteOptions::new().page_bytes(25)).unwrap();
     writer.write(&rows()).unwrap();
     writer.write_array("w", &weights()).unwrap();
-    writer.set_metadata("k", "v");
+    writer.set_metadata("k", "v").unwrap();
     writer.finish().unwrap();
     fs::read(path).unwrap()
 }
 
 fn verify(path: &Path, io: IoMode) -> resview::Result<()> {
-    open(path, io)?.verify(&Progress::new())
+    open(path, io)?.verify()
 }
 
 /// For each way to read, whether it gave the original data.
@@ -114,7 +114,7 @@ fn damage_is_pinned_to_its_column_page_and_block_and_spares_the_rest() {
     );
     for io in MODES {
         let dataset = open(&path, io).unwrap();
-        assert_eq!(dataset.verify(&Progress::new()).unwrap_err().to_string(), message);
+        assert_eq!(dataset.verify().unwrap_err().to_string(), message);
         for _ in 0..2 {
             assert_eq!(dataset.take(&[15_001]).unwrap_err().to_string(), message);
         }
@@ -129,7 +129,7 @@ fn damage_is_pinned_to_its_column_page_and_block_and_spares_the_rest() {
 
         let trusting = Dataset::open_with(&path, &OpenOptions::new().io(io).checksums(false)).unwrap();
         assert_eq!(trusting.take(&[15_000]).unwrap().values::<u64>("x").unwrap()[..], [x[15_000] ^ 1]);
-        assert!(trusting.verify(&Progress::new()).is_err());
+        assert!(trusting.verify().is_err());
     }
 }
 
@@ -209,7 +209,7 @@ fn a_lying_file_with_valid_checksums_gives_errors_and_no_panic() {
         let options = OpenOptions::new().io(MODES[1 + round % 2]).checksums(round % 3 == 0);
         let Ok(dataset) = Dataset::open_with(&path, &options) else { continue };
         opened += 1;
-        assert_eq!(dataset.verify(&Progress::new()).is_ok(), bytes == original, "round {round}");
+        assert_eq!(dataset.verify().is_ok(), bytes == original, "round {round}");
         let errors = read_every_way(&dataset).into_iter().filter_map(Result::err).chain(dataset.arrays().err());
         errors.for_each(|error| {
             assert!(error.kind() != ErrorKind::OutOfMemory && error.path().is_some(), "{round}: {error}")

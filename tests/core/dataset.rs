@@ -42,7 +42,7 @@ fn random_rows_read_back_by_every_path_in_every_mode() {
                 indices.iter().map(|&row| batch.slice(row as usize..=row as usize).unwrap()).collect();
             assert!(dataset.take(&indices).unwrap() == join(&singles), "seed {seed} {io:?}");
         }
-        Dataset::open(&path).unwrap().verify(&Progress::new()).unwrap();
+        Dataset::open(&path).unwrap().verify().unwrap();
     }
 }
 
@@ -80,7 +80,7 @@ fn named_arrays_keep_type_shape_and_bits() {
     let mut writer = Writer::create(&path).unwrap();
     arrays.iter().for_each(|(name, array)| writer.write_array(name, array).unwrap());
     assert_eq!(writer.write_array(&arrays[3].0, &arrays[3].1).unwrap_err().array(), Some(&*arrays[3].0));
-    writer.set_metadata("source", "a\0b");
+    writer.set_metadata("source", "a\0b").unwrap();
     writer.finish().unwrap();
 
     arrays.sort_by(|left, right| left.0.cmp(&right.0));
@@ -97,7 +97,7 @@ fn named_arrays_keep_type_shape_and_bits() {
         assert_eq!(dataset.array("absent").unwrap_err().kind(), ErrorKind::UnknownName);
         assert_eq!(dataset.metadata().unwrap()["source"], "a\0b");
         let progress = Progress::new();
-        dataset.verify(&progress).unwrap();
+        dataset.with_progress(&progress).verify().unwrap();
         assert_eq!([progress.done(), progress.total()], [fs::metadata(&path).unwrap().len(); 2]);
     }
 }
@@ -135,12 +135,10 @@ fn an_empty_dataset_keeps_its_schema() {
     let zone = LogicalType::Timestamp(TimeUnit::Microsecond, Some("Europe/Oslo".into()));
     let schema = Schema::new([
         Field::new("when", DType::I64).with_logical_type(zone).with_nullable(0).with_metadata("unit", "µs"),
-        Field::new("indices", DType::U32).with_depth(1).with_logical_type(LogicalType::SparseIndices(0)),
+        Field::new("indices", DType::U32).with_depth(1).with_logical_type(LogicalType::SparseIndices(9)),
     ]);
     let mut writer = Writer::create(&path).unwrap();
     writer.set_schema(schema.clone().unwrap()).unwrap();
-    writer.set_logical_type("indices", LogicalType::SparseIndices(9)).unwrap();
-    assert!(writer.set_logical_type("when", LogicalType::Text).is_err());
     writer.finish().unwrap();
     for io in MODES {
         let dataset = open(&path, io).unwrap();
@@ -151,7 +149,7 @@ fn an_empty_dataset_keeps_its_schema() {
         );
         assert_eq!(dataset.read(..).unwrap().column("indices").unwrap().offsets()[0][..], [0]);
         assert_eq!((dataset.take(&[]).unwrap().rows(), scan(&dataset, &ScanOptions::new()).len()), (0, 0));
-        dataset.verify(&Progress::new()).unwrap();
+        dataset.verify().unwrap();
     }
 }
 
@@ -177,6 +175,9 @@ fn inconsistent_columns_are_refused() {
     assert!(Column::new(Array::from(vec![1u8]).reshape(&[]).unwrap()).is_err());
     let split_character = Column::ragged("é".as_bytes().to_vec(), vec![0, 1, 2]).unwrap();
     assert!(split_character.with_logical_type(LogicalType::Text).is_err());
+    let sparse =
+        |index: i32| Column::ragged(vec![0, index], vec![0, 2])?.with_logical_type(LogicalType::SparseIndices(3));
+    assert_eq!([-1, 2, 3].map(|index| sparse(index).is_ok()), [false, true, false]);
     let uneven = Batch::new([("a", Column::from(vec![1u8])), ("b", Column::from(vec![1u8, 2]))]);
     assert_eq!(uneven.unwrap_err().column(), Some("b"));
 }

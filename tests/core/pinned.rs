@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use bytemuck::{Pod, Zeroable};
 use resview::dataset::{Field, Schema, WriteOptions};
 use resview::{
-    AlignedReader, AlignedWriter, Array, Batch, Bool, Column, DType, Element, LogicalType, Progress, RefResourceView,
-    TimeUnit, Writer,
+    AlignedReader, AlignedWriter, Array, Batch, Bool, Column, DType, Element, LogicalType, RefResourceView, TimeUnit,
+    Writer,
 };
 
 use crate::common::{MODES, open};
@@ -124,7 +124,7 @@ impl Pinned {
     fn write(&self) {
         let mut writer = Writer::create_with(fixture(self.name), &self.options).unwrap();
         writer.set_schema(self.schema()).unwrap();
-        writer.set_metadata("name", self.name);
+        writer.set_metadata("name", self.name).unwrap();
         writer.write(&self.rows).unwrap();
         self.arrays.iter().for_each(|(name, array)| writer.write_array(name, array).unwrap());
         println!("{}: {}", self.name, writer.finish().unwrap());
@@ -140,7 +140,7 @@ fn datasets_of_format_1_read_the_same_in_every_mode() {
         }
         for io in MODES {
             let dataset = open(&fixture(pinned.name), io).unwrap();
-            dataset.verify(&Progress::new()).unwrap();
+            dataset.verify().unwrap();
             assert_eq!((dataset.id().to_string(), dataset.schema()), (pinned.id.to_owned(), &pinned.schema()));
             assert_eq!(dataset.metadata().unwrap(), [("name".to_owned(), pinned.name.to_owned())].into());
             assert_eq!(dataset.read(..).unwrap(), pinned.rows);

@@ -68,6 +68,20 @@ fn lent_memory_lives_until_its_stream_has_passed_the_release() {
 
 #[test]
 #[ignore = "needs a CUDA device"]
+fn work_on_other_threads_leaves_a_graph_capture_alone() {
+    use cudarc::driver::sys;
+    let (capturing, mut graph) = (stream(), std::ptr::null_mut());
+    let global = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL;
+    // SAFETY: the stream is alive, and device 0's context stays current after it was made.
+    unsafe { sys::cuStreamBeginCapture_v2(capturing.as_raw().cast(), global) }.result().unwrap();
+    let uploaded = std::thread::spawn(|| stream().upload(&[1u8, 2, 3])).join().unwrap();
+    // SAFETY: as above, and the call writes one handle.
+    unsafe { sys::cuStreamEndCapture(capturing.as_raw().cast(), &mut graph) }.result().unwrap();
+    assert_eq!(stream().download(&uploaded.unwrap()).unwrap()[..], [1, 2, 3]);
+}
+
+#[test]
+#[ignore = "needs a CUDA device"]
 fn running_out_of_device_memory_is_an_error_that_the_program_survives() {
     assert_eq!(device().zeroed::<u8>(1 << 45).unwrap_err().kind(), ErrorKind::OutOfMemory);
     assert_eq!(device().zeroed::<u64>(usize::MAX).unwrap_err().kind(), ErrorKind::OutOfMemory);

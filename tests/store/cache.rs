@@ -151,7 +151,7 @@ fn the_record_of_the_sources_is_no_part_of_the_contents() {
     crate::common::write(&plain, &batch(0..100), 4 << 20);
     refresh(&Cache::new(&path).sources([&plain]).key("v1"));
     let dataset = Dataset::open(&path).unwrap();
-    dataset.verify(&Progress::new()).unwrap();
+    dataset.verify().unwrap();
     assert_eq!(dataset.id(), Dataset::open(&plain).unwrap().id());
     assert!(dataset.metadata().unwrap().is_empty());
 }

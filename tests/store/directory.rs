@@ -31,7 +31,7 @@ fn many_files_read_as_one_in_every_mode() {
             let picked: Vec<Batch> = picks.iter().map(|&row| all.slice(row as usize..=row as usize).unwrap()).collect();
             assert_eq!(dataset.take(&picks).unwrap(), join(&picked));
             let progress = Progress::new();
-            dataset.verify(&progress).unwrap();
+            dataset.with_progress(&progress).verify().unwrap();
             assert_eq!(progress.done(), dataset.stored_bytes());
         }
     }
@@ -174,7 +174,7 @@ fn nullability_and_sparse_width_grow_with_the_files() {
     assert_eq!(dataset.read(..).unwrap().column("label").unwrap(), &Column::concat(&batches).unwrap());
     let first = dataset.read(..1).unwrap();
     assert_eq!(first.column("indices").unwrap().logical_type(), &LogicalType::SparseIndices(50));
-    dataset.verify(&Progress::new()).unwrap();
+    dataset.verify().unwrap();
 }
 
 #[test]
@@ -184,7 +184,7 @@ fn later_arrays_and_metadata_replace_earlier_ones() {
         let mut writer = Writer::append(root.path()).unwrap();
         for name in ["shared", own] {
             writer.write_array(name, &Array::from(vec![version; version.into()])).unwrap();
-            writer.set_metadata(name, version.to_string());
+            writer.set_metadata(name, version.to_string()).unwrap();
         }
         writer.finish().unwrap();
         append(root.path(), 0..1).unwrap();
@@ -231,7 +231,7 @@ fn a_vanished_or_swapped_file_is_a_named_error() {
         assert_eq!((error.kind(), error.path()), (ErrorKind::Changed, Some(&**path)));
         assert!(error.to_string().contains(cause), "{error}");
     }
-    assert_eq!(dataset.verify(&Progress::new()).unwrap_err().path(), Some(&*second));
+    assert_eq!(dataset.verify().unwrap_err().path(), Some(&*second));
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use resview::dataset::{CommitOptions, VacuumOptions, commit, vacuum};
-use resview::{Dataset, ErrorKind, Progress};
+use resview::{Dataset, ErrorKind};
 
 use crate::common::scratch;
 use crate::rows::{append, assert_holds, files_in, part, replace, scanned};
@@ -83,7 +83,7 @@ fn a_lost_base_stops_readers_and_the_vacuum_but_not_a_replacement() {
     let error = Dataset::open(root.path()).unwrap_err();
     assert_eq!((error.kind(), error.path()), (ErrorKind::Changed, Some(&*base)));
     assert!(vacuum(root.path(), &VacuumOptions::new().grace(std::time::Duration::ZERO)).is_err());
-    before.verify(&Progress::new()).unwrap();
+    before.verify().unwrap();
     assert_eq!(scanned(&before).unwrap().len(), 36);
     replace(root.path(), 0..2).unwrap();
     assert_holds(root.path(), 0..2);

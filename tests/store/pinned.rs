@@ -6,7 +6,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use resview::dataset::{CommitOptions, Field, Part, Schema, VacuumOptions, commit, vacuum};
-use resview::{Batch, Bool, Column, DType, Dataset, LogicalType, Progress};
+use resview::{Batch, Bool, Column, DType, Dataset, LogicalType};
 
 use crate::common::{MODES, open, scratch};
 use crate::rows::{append_batch, files_in};
@@ -43,7 +43,7 @@ fn it_reads_the_same() {
     let root = copy(&["parts", "manifests"]);
     for mode in MODES {
         let dataset = open(root.path(), mode).unwrap();
-        dataset.verify(&Progress::new()).unwrap();
+        dataset.verify().unwrap();
         assert_eq!((&dataset.id().to_string()[..], dataset.schema()), (ID, &schema));
         assert_eq!(dataset.read(..).unwrap(), rows());
         assert_eq!(dataset.array("mean").unwrap().view::<f32>().unwrap()[..], [2.0, 0.5]);

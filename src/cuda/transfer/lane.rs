@@ -6,7 +6,6 @@ use super::parts::allocate_parts;
 use super::pipeline::{self, Chunk, Chunks, Fill, Lane};
 use super::{TransferOptions, Transferred};
 use crate::cuda::{Device, DeviceSlice, DeviceSliceMut, Event, PinnedResource, Stream, check, sys};
-use crate::error::ensure;
 use crate::resource::Pool;
 use crate::{RefResourceView, RefResourceViewMut, Result};
 
@@ -109,11 +108,9 @@ impl<'a> Transfer<'a> {
         options: &TransferOptions,
         staging: Staging,
     ) -> Result<Self> {
-        ensure!(options.staging_bytes > 0, InvalidArgument, "the staging size must be at least one byte");
         if let Some(first) = buffers.first() {
-            let mut devices =
-                buffers.iter().map(DeviceSlice::device).chain(options.stream.as_ref().map(Stream::device));
-            devices.try_for_each(|device| first.device().check_same(device))?;
+            options.check(first.device())?;
+            buffers.iter().try_for_each(|buffer| first.device().check_same(buffer.device()))?;
         }
         let chunk_bytes = (options.staging_bytes / staging.granule).max(1) * staging.granule;
         let chunks = Chunks::new(buffers.iter().map(DeviceSlice::len).collect(), chunk_bytes);
@@ -154,8 +151,10 @@ impl Slot {
 
 impl Drop for Slot {
     fn drop(&mut self) {
-        // An error means a dead context, which touches no memory any more.
-        let _ = self.wait();
+        if self.wait().is_err() {
+            // Nothing shows that the bus is done with it.
+            std::mem::forget(std::mem::replace(&mut self.buffer, Vec::new().into()));
+        }
     }
 }
 

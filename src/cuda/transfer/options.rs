@@ -1,8 +1,9 @@
 //! Choices for a transfer, and its report.
 
-use crate::Progress;
-use crate::cuda::Stream;
+use crate::cuda::{Device, Stream};
+use crate::error::ensure;
 use crate::parallel::cores;
+use crate::{Progress, Result};
 
 /// How to move bytes to or from a device. The call returns when they have arrived.
 #[derive(Clone, Debug)]
@@ -49,6 +50,11 @@ impl TransferOptions {
     #[must_use]
     pub fn progress(self, progress: &Progress) -> Self {
         Self { progress: progress.clone(), ..self }
+    }
+
+    pub(crate) fn check(&self, device: Device) -> Result<()> {
+        ensure!(self.staging_bytes > 0, InvalidArgument, "the staging size must be at least one byte");
+        self.stream.iter().try_for_each(|stream| device.check_same(stream.device()))
     }
 }
 

@@ -146,12 +146,6 @@ impl DataFile {
         }
     }
 
-    /// A segment's whole payload in the mapping, if there is one. Pass each range through [`mapped`](Self::mapped)
-    /// before any of its bytes are used.
-    pub(crate) fn unverified(&self, segment: &Segment) -> Option<RefResourceView<u8>> {
-        self.mapping.as_ref().map(|mapping| mapping.bytes.slice(segment.offset as usize..segment.span().end as usize))
-    }
-
     /// The mapping, for giving its pages back later without keeping the file open.
     pub(crate) fn mapped_resource(&self) -> Option<&Arc<MmapResource>> {
         self.mapping.as_ref().map(|mapping| &mapping.resource)

@@ -8,8 +8,8 @@ use bytemuck::{Pod, Zeroable, bytes_of_mut, cast_slice_mut};
 
 use super::encoding::Decoder;
 use super::layout::{
-    ArrayEntry, ContentId, Directory, Header, INDEX_BLOCK_BYTES, MAX_DESCRIPTION_BYTES, MAX_PAGE_ITEMS, Segment,
-    Trailer, checksum_mismatch,
+    ArrayEntry, ContentId, Directory, Header, INDEX_BLOCK_BYTES, MAX_PAGE_ITEMS, Segment, Trailer, check_description,
+    checksum_mismatch,
 };
 use super::rows::segments_of;
 use crate::dataset::schema::MAX_NAME_BYTES;
@@ -313,11 +313,7 @@ impl Index {
 
     fn description(&self, position: u64, len: u64) -> Result<Vec<u8>> {
         self.check_inside(position, len)?;
-        ensure!(
-            len <= MAX_DESCRIPTION_BYTES as u64,
-            Limit,
-            "a description of {len} bytes; the limit is {MAX_DESCRIPTION_BYTES}"
-        );
+        check_description("description", len as usize)?;
         let mut bytes = vec![0; len as usize];
         self.read(position, &mut bytes)?;
         Ok(bytes)

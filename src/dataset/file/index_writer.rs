@@ -9,12 +9,9 @@ use tempfile::SpooledTempFile;
 use xxhash_rust::xxh3::Xxh3;
 
 use super::encoding::Encoder;
-use super::layout::{
-    ArrayEntry, ContentId, Directory, Header, INDEX_BLOCK_BYTES, MAX_DESCRIPTION_BYTES, Segment, Trailer,
-};
+use super::layout::{ArrayEntry, ContentId, Directory, Header, INDEX_BLOCK_BYTES, Segment, Trailer, check_description};
 use crate::Result;
 use crate::dataset::{Metadata, Schema};
-use crate::error::ensure;
 
 /// A table larger than this moves to an unnamed file, so that memory stays bounded however much is written.
 const TABLE_BYTES_IN_MEMORY: usize = 4 << 20;
@@ -140,10 +137,7 @@ impl IndexWriter {
         let (mut encoded_schema, mut encoded_metadata) = (Encoder::default(), Encoder::default());
         encoded_schema.schema(schema);
         encoded_metadata.metadata(metadata);
-        let lens = [encoded_schema.0.len(), encoded_metadata.0.len(), self.origin.len()];
-        for (what, len) in ["schema", "metadata", "origin note"].into_iter().zip(lens) {
-            ensure!(len <= MAX_DESCRIPTION_BYTES, Limit, "{len} bytes of {what}; the limit is {MAX_DESCRIPTION_BYTES}");
-        }
+        check_description("origin note", self.origin.len())?;
         let directory = Directory {
             rows: self.rows,
             pages: self.page_ends.entries(),

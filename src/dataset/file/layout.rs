@@ -29,7 +29,12 @@ const LARGE_PAYLOAD_BYTES: u64 = 64 << 10;
 pub(super) const MAX_PAGE_ITEMS: usize = 1 << 24;
 
 /// The most bytes of schema, and of metadata.
-pub(super) const MAX_DESCRIPTION_BYTES: usize = 256 << 20;
+const MAX_DESCRIPTION_BYTES: usize = 256 << 20;
+
+pub(super) fn check_description(what: &str, len: usize) -> Result<()> {
+    ensure!(len <= MAX_DESCRIPTION_BYTES, Limit, "{len} bytes of {what}; the limit is {MAX_DESCRIPTION_BYTES}");
+    Ok(())
+}
 
 pub(super) fn checksum_mismatch(offset: u64) -> Error {
     err!(Checksum, "checksum mismatch; rebuild or copy the file again").at_byte(offset)

@@ -1,6 +1,7 @@
 //! Checking every byte of a file, and that its structure holds together.
 
 use std::ops::Range;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use xxhash_rust::xxh3::Xxh3;
@@ -10,13 +11,13 @@ use super::index::{Index, StoredArray};
 use super::layout::{ContentId, Header, INDEX_BLOCK_BYTES, Segment, checksum_mismatch};
 use super::open::{Access, DataFile};
 use super::rows::{ColumnSegments, StoredColumn};
-use crate::batch::{check_offsets, check_utf8};
+use crate::batch::check_offsets;
 use crate::dataset::Field;
 use crate::error::{InFile, ensure, err};
 use crate::parallel::{cores, for_each};
 use crate::resource::Pool;
 use crate::stream::{RECORD_ALIGNMENT, record_word};
-use crate::{DType, LogicalType, Progress, RefResourceView, Result};
+use crate::{DType, Progress, RefResourceView, Result};
 
 impl DataFile {
     /// Reads the file afresh, whatever was verified before. Advances `progress` by the file's size.
@@ -28,6 +29,7 @@ impl DataFile {
             threads,
             pool: Pool::host(threads * 2 * THREAD_BYTES),
             covered: AtomicU64::new(0),
+            large_page: Mutex::new(()),
         };
         check.run().in_file(self.path())
     }
@@ -40,6 +42,8 @@ struct Check<'a> {
     pool: Pool,
     /// Bytes of the body that segments account for.
     covered: AtomicU64,
+    /// Pages are checked whole, so large ones take turns.
+    large_page: Mutex<()>,
 }
 
 /// Unverified bytes of the file, and the offset that they start at.
@@ -106,12 +110,14 @@ impl Check<'_> {
         if bytes != spread {
             return Err(err!(Malformed, "the page's segments are not contiguous").in_page(number).at_byte(span.start));
         }
+        let _turn = (bytes > 2 * THREAD_BYTES as u64).then(|| self.large_page.lock());
+        self.count(bytes)?;
         let copy = self.copy(span)?;
         for (column, segments) in columns.iter().zip(&plan.segments) {
             self.check_column(&column.field, segments, &copy)
                 .map_err(|error| self.file.locate(error, &plan.page, column))?;
         }
-        self.count(bytes)
+        Ok(())
     }
 
     fn check_column(&self, field: &Field, segments: &ColumnSegments, copy: &Copy) -> Result<()> {
@@ -140,10 +146,8 @@ impl Check<'_> {
             }
         }
         let values = payload(segments.values(), field.dtype)?;
-        if field.logical_type == LogicalType::Text {
-            check_utf8(&values, &innermost).map_err(|error| error.at_byte(segments.values().offset))?;
-        }
-        Ok(())
+        let meant = field.logical_type.check_values(field.dtype, &values, &innermost);
+        meant.map_err(|error| err!(Malformed, "{error}").at_byte(segments.values().offset))
     }
 
     fn check_array(&self, array: &StoredArray) -> Result<()> {

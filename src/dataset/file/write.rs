@@ -7,7 +7,7 @@ use bytemuck::cast_slice;
 use super::body::{ArraySink, Body};
 use super::encoding::Encoder;
 use super::index_writer::IndexWriter;
-use super::layout::{ContentId, MAX_PAGE_ITEMS};
+use super::layout::{ContentId, MAX_PAGE_ITEMS, check_description};
 use super::options::WriteOptions;
 use super::page_cutter::PageCutter;
 use crate::batch::ColumnBuilder;
@@ -16,7 +16,7 @@ use crate::dataset::{Field, Metadata, Schema};
 use crate::error::{InFile, ensure, err};
 use crate::storage::StagedFile;
 use crate::view::byte_len_of;
-use crate::{Batch, Bool, Column, DType, LogicalType, Result};
+use crate::{Batch, Bool, Column, DType, Result};
 
 /// A call that is refused for its arguments changes nothing. After any other failure, every call fails.
 #[derive(Debug)]
@@ -26,6 +26,8 @@ pub(crate) struct FileWriter {
     index: IndexWriter,
     schema: Option<Schema>,
     metadata: Metadata,
+    /// Of the metadata, once encoded.
+    metadata_bytes: usize,
     cutter: PageCutter,
     /// The rows of the open page; empty until some have to wait for the next batch.
     waiting: Vec<ColumnBuilder>,
@@ -49,6 +51,7 @@ impl FileWriter {
             index,
             schema: None,
             metadata: Metadata::new(),
+            metadata_bytes: size_of::<u32>(),
             cutter: PageCutter::new(options.page_bytes),
             waiting: Vec::new(),
             failed: false,
@@ -65,12 +68,17 @@ impl FileWriter {
 
     pub(crate) fn set_schema(&mut self, schema: Schema) -> Result<()> {
         ensure!(self.rows() == 0, InvalidArgument, "the schema must be set before the first row");
-        self.schema = Some(schema);
+        self.schema = Some(storable(schema).in_file(&self.path)?);
         Ok(())
     }
 
-    pub(crate) fn set_metadata(&mut self, key: String, value: String) {
+    pub(crate) fn set_metadata(&mut self, key: String, value: String) -> Result<()> {
+        let entry_bytes = |value: &String| 2 * size_of::<u32>() + key.len() + value.len();
+        let bytes = self.metadata_bytes + entry_bytes(&value) - self.metadata.get(&key).map_or(0, entry_bytes);
+        check_description("metadata", bytes).in_file(&self.path)?;
+        self.metadata_bytes = bytes;
         self.metadata.insert(key, value);
+        Ok(())
     }
 
     /// Notes where the contents came from. The note is checksummed, but is no part of the content id.
@@ -78,13 +86,10 @@ impl FileWriter {
         self.index.origin = origin;
     }
 
-    pub(crate) fn set_logical_type(&mut self, column: &str, logical_type: LogicalType) -> Result<()> {
-        let has_rows = self.rows() > 0;
+    #[cfg(feature = "formats")]
+    pub(crate) fn set_logical_type(&mut self, column: &str, logical_type: crate::LogicalType) -> Result<()> {
         let schema = self.schema.as_mut().ok_or_else(|| err!(UnknownName, "no column is named {column:?} yet"))?;
-        let position = schema.position(column)?;
-        let unchecked = logical_type == LogicalType::Text && schema.fields()[position].logical_type != logical_type;
-        ensure!(!(unchecked && has_rows), InvalidArgument, "rows that are already written cannot become text");
-        schema.update(position, |field| field.with_logical_type(logical_type))
+        schema.update(schema.position(column)?, |field| field.with_logical_type(logical_type))
     }
 
     pub(crate) fn write(&mut self, batch: &Batch) -> Result<()> {
@@ -139,7 +144,7 @@ impl FileWriter {
     fn admit<'a>(&mut self, batch: &'a Batch) -> Result<Vec<&'a Column>> {
         let schema = match &mut self.schema {
             Some(schema) => schema,
-            None => self.schema.insert(Schema::of(batch)?),
+            None => self.schema.insert(storable(Schema::of(batch)?)?),
         };
         let columns = schema.columns_of(batch)?;
         for (position, column) in columns.iter().enumerate() {
@@ -225,4 +230,11 @@ impl FileWriter {
     pub(crate) fn path(&self) -> &Path {
         &self.path
     }
+}
+
+/// Refuses a schema that the index cannot hold before its rows are written, not after.
+fn storable(schema: Schema) -> Result<Schema> {
+    let mut encoded = Encoder::default();
+    encoded.schema(&schema);
+    check_description("schema", encoded.0.len()).map(|()| schema)
 }

@@ -51,7 +51,7 @@ impl Importer for ArrayImporter<'_> {
         let mut files = Vec::new();
         for source in self.sources {
             let Contents { entries, metadata } = Contents::read(self.format, source, self.options.dtype)?;
-            sink.keep_metadata(metadata);
+            sink.keep_metadata(metadata)?;
             let member = |mut entry: Entry| {
                 if as_columns && !is_archive {
                     entry.name = stem_of(&source.path);

@@ -138,7 +138,7 @@ impl Importer for ColumnarImporter<'_> {
         }
         // It describes the columns, as pandas' does, so it holds only while they are unchanged.
         if self.options.columns.is_none() && self.options.stacks.is_empty() && self.options.casts.is_empty() {
-            sink.keep_metadata(schema.metadata().iter().map(|(key, value)| (key.clone(), value.clone())));
+            sink.keep_metadata(schema.metadata().iter().map(|(key, value)| (key.clone(), value.clone())))?;
         }
         let (no_rows, changes) =
             contained(|| self.convert(&RecordBatch::new_empty(schema), &plan)).in_file(&first.path)?;

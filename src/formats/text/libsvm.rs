@@ -83,8 +83,7 @@ impl Importer for LibsvmImporter<'_> {
         if self.assumed & HAS_LABEL_LISTS != 0 {
             sink.notices().add("some rows have several labels or none, so each row's label is a list");
         }
-        sink.writer.set_metadata("libsvm.index_base", base.to_string());
-        Ok(())
+        sink.writer.set_metadata("libsvm.index_base", base.to_string())
     }
 
     fn can_retry(&mut self, _: &Error) -> bool {

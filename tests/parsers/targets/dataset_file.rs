@@ -5,7 +5,7 @@ use std::io::Write;
 
 use resview::dataset::{IoMode, OpenOptions, ScanOptions, WriteOptions};
 use resview::loader::{Loader, LoaderOptions, Shuffle};
-use resview::{Array, Batch, Bool, Column, Dataset, LogicalType, Progress, Result, TimeUnit, Writer};
+use resview::{Array, Batch, Bool, Column, Dataset, LogicalType, Result, TimeUnit, Writer};
 
 use super::{UNREPAIRED, accepted, checksums, with_flags};
 
@@ -44,7 +44,7 @@ fn files() -> Result<Vec<Vec<u8>>> {
     let write = |columns: Vec<(&str, Column)>| {
         let mut writer = Writer::create_with(&path, &WriteOptions::new().page_bytes(20))?;
         if columns.is_empty() {
-            writer.set_metadata("key", "value");
+            writer.set_metadata("key", "value").unwrap();
             writer.write_array("a", &Array::from(vec![1f64]).reshape(&[])?)?;
             writer.write_array("b", &Array::from(vec![1i8, 2, 3]))?;
         } else {
@@ -70,7 +70,7 @@ pub fn check(input: &[u8]) -> bool {
     let io = if flags & MAPPED == 0 { IoMode::Read } else { IoMode::Mmap };
     let options = OpenOptions::new().io(io).checksums(flags & TRUSTING == 0);
     let Some(dataset) = accepted(Dataset::open_with(&file, &options)) else { return false };
-    let is_sound = accepted(dataset.verify(&Progress::new())).is_some();
+    let is_sound = accepted(dataset.verify()).is_some();
     let rows = dataset.rows().min(MOST_ROWS);
 
     let mut copies = vec![dataset.read(..rows), dataset.take(&Vec::from_iter(0..rows))];
@@ -95,7 +95,7 @@ pub fn check(input: &[u8]) -> bool {
 
 fn read_arrays(dataset: &Dataset) -> Result<()> {
     dataset.arrays()?.iter().try_for_each(|info| match dataset.array(info.name()) {
-        Ok(array) if array.shape() != info.shape() => dataset.verify(&Progress::new()).map(|()| panic!("two {info:?}")),
+        Ok(array) if array.shape() != info.shape() => dataset.verify().map(|()| panic!("two {info:?}")),
         outcome => outcome.map(drop),
     })
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use flate2::{Compression, write::GzEncoder};
 use resview::formats::{ArrayFile, ImportOptions, import};
-use resview::{Array, Batch, Progress, Result};
+use resview::{Array, Batch, Result};
 
 use super::accepted;
 
@@ -39,7 +39,7 @@ pub fn rows_of(source: &Path, options: &ImportOptions) -> Option<Batch> {
         return None;
     };
     let dataset = imported.into_dataset();
-    dataset.verify(&Progress::new()).unwrap();
+    dataset.verify().unwrap();
     Some(dataset.read(..dataset.rows().min(MOST_ROWS)).unwrap())
 }
 

@@ -35,7 +35,7 @@ impl Fixture {
             writer.write(&Batch::new([("n", Column::from(vec![number]))])?)?;
             if number == PARTS_IN_BASE {
                 writer.write_array("w", &Array::from(vec![1u8]))?;
-                writer.set_metadata("key", "value");
+                writer.set_metadata("key", "value").unwrap();
             }
             let receipt = writer.finish_part()?.to_string();
             let names = [receipt.split(':').nth(1).unwrap(), &format!("{number:032x}")];

@@ -73,7 +73,7 @@ fn replay(mut reader: AlignedReader, reads: &[u8], stream: &[u8]) -> bool {
 
 fn record<T: Element>(found: Result<RefResourceView<T>>, is_typed: bool, rest: &[u8]) -> Outcome {
     let tag = if is_typed { T::DTYPE.tag() } else { 0 };
-    let word = rest.first_chunk().map(|word| usize::from_le_bytes(*word)).filter(|word| word >> 48 == tag.into());
+    let word = rest.first_chunk().map(|word| usize::from_le_bytes(*word)).filter(|word| word >> 48 == usize::from(tag));
     let found = found.inspect(|view| assert!(view.as_ptr().is_aligned()));
     let payload = word.map(|word| 8..8 + (word << 16 >> 16) * size_of::<T>());
     (found.map(|view| bytemuck::cast_slice(&view).to_vec()), payload)

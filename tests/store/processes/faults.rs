@@ -34,7 +34,7 @@ fn at_every_call(fault: &str, check: impl Fn(&Scenario, &Call, &Output, (&Path, 
 
 #[test]
 fn a_kill_leaves_the_old_or_the_new_and_blocks_nothing() {
-    act_if_child(|role, directory| act(role, directory));
+    act_if_child(act);
     at_every_call("signal=KILL", |scenario, _, output, (_, root)| {
         assert_eq!(output.status.signal(), Some(9), "{}", message(output));
         let was_published = scenario.is_new(root).unwrap();
@@ -76,7 +76,7 @@ fn a_cancellation_before_the_rename_publishes_nothing() {
 
 #[test]
 fn a_full_disk_is_an_error_that_leaves_nothing_behind() {
-    act_if_child(|role, directory| act(role, directory));
+    act_if_child(act);
     at_every_call("error=ENOSPC", |scenario, call, output, (original, root)| {
         let (is_new, message) = (scenario.is_new(root).unwrap(), message(output));
         if output.status.success() {

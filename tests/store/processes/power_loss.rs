@@ -145,7 +145,7 @@ fn replay<'a>(scenario: &Scenario, original: &Path, calls: impl Iterator<Item = 
 
 #[test]
 fn the_dataset_is_then_the_old_one_or_the_new_one() {
-    act_if_child(|role, directory| act(role, directory));
+    act_if_child(act);
     for scenario in &SCENARIOS {
         let original = scenario.prepared();
         let calls = calls_of(scenario.name, twin_of(original.path()).path());

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use resview::dataset::Cache;
-use resview::{Dataset, Progress, Writer};
+use resview::{Dataset, Writer};
 
 use super::trace::calls_of;
 use super::{act_if_child, assert_success, child, injecting, start};
@@ -78,7 +78,7 @@ fn racing_appends_all_land_once() {
         let root = scratch();
         race(&wrapper, (0..6).map(|process| (process * 10).to_string()), root.path());
         let dataset = Dataset::open(root.path().join("data")).unwrap();
-        dataset.verify(&Progress::new()).unwrap();
+        dataset.verify().unwrap();
         let mut numbers = scanned(&dataset).unwrap();
         // Stable, so each process's rows must already be in order.
         numbers.sort_by_key(|number| number / 10);

@@ -104,7 +104,7 @@ impl Scenario {
 
     /// Whether the directory holds the new dataset. An error unless it holds that or the old one, whole.
     pub fn is_new(&self, directory: &Path) -> Result<bool, String> {
-        let read = |dataset: Dataset| dataset.verify(&Progress::new()).and_then(|()| scanned(&dataset));
+        let read = |dataset: Dataset| dataset.verify().and_then(|()| scanned(&dataset));
         let found = match Dataset::open(directory.join("data")).and_then(read) {
             Err(error) if error.io_error().is_some_and(|error| error.kind() == NotFound) => None,
             found => Some(found.map_err(|error| error.to_string())?),
