@@ -48,9 +48,8 @@ fn more_than_4_gib_round_trips() {
     words.chunks_mut(pattern.len()).for_each(|chunk| chunk.copy_from_slice(&pattern[..chunk.len()]));
     device_to_file(&stream.upload(&words).unwrap(), &path, 0, &TransferOptions::new()).unwrap();
     // SAFETY: nothing changes the file from here on.
-    assert!(
-        RefResourceView::<u64>::new(Arc::new(unsafe { MmapResource::open(&path) }.unwrap())).unwrap()[..] == words[..]
-    );
+    let mapping = unsafe { MmapResource::open(&path) }.unwrap();
+    assert!(RefResourceView::<u64>::new(Arc::new(mapping)).unwrap()[..] == words[..]);
     let mut target = device().zeroed::<u64>(words.len()).unwrap();
     file_to_device(&path, 0, &mut target, &TransferOptions::new()).unwrap();
     assert!(stream.download(&target).unwrap()[..] == words[..]);
