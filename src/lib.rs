@@ -1,5 +1,37 @@
 //! Typed, reference-counted views over heap, mapped-file and GPU memory, and a checksummed file format that such
 //! views read without copying.
+//!
+//! A pipeline caches a dataset once, then streams it, larger than RAM, to the CPU or a GPU:
+//!
+//! ```
+//! use resview::loader::{Loader, LoaderOptions};
+//! use resview::{Batch, Column, Dataset, Writer};
+//!
+//! # let directory = tempfile::tempdir()?;
+//! # let path = directory.path().join("train.resv");
+//! let mut writer = Writer::create(&path)?;
+//! writer.write(&Batch::new([("id", Column::from(Vec::from_iter(0..1000u32)))])?)?;
+//! writer.finish()?;
+//!
+//! let mut seen = Vec::new();
+//! for batch in Loader::new(&Dataset::open(&path)?, &LoaderOptions::new(256).seed(7))?.batches() {
+//!     seen.extend_from_slice(&batch?.values::<u32>("id")?);
+//! }
+//! seen.sort();
+//! assert_eq!(seen, Vec::from_iter(0..1000));
+//! # Ok::<(), resview::Error>(())
+//! ```
+//!
+//! | To | Start at |
+//! |---|---|
+//! | Share typed memory | [`RefResourceView`], [`RefResourceViewMut`], [`Array`], [`Resource`] |
+//! | Store bare records | [`AlignedWriter`], [`AlignedReader`] |
+//! | Write, read and cache datasets | [`dataset`], [`Batch`], [`Column`] |
+//! | Train on them | [`loader`] |
+//! | Filter, gather and convert | [`compute`] |
+//! | Reach a GPU | `cuda`, with the default feature of that name |
+//! | Import and export | `formats`, with a feature for each format |
+//! | Use other crates' types | [`interop`], with a feature for each crate |
 #![deny(unsafe_code)]
 
 #[cfg(not(all(target_endian = "little", target_pointer_width = "64")))]
@@ -50,6 +82,10 @@ pub mod interop;
 
 #[cfg(doctest)]
 mod compile_fail;
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;
 
 pub use batch::{Batch, Column, LogicalType, TimeUnit};
 pub use dataset::{Dataset, Writer};
