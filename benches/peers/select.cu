@@ -60,13 +60,15 @@ PEER(cub_if) {
 
 PEER(cub_two_terms) {
     return run(stream, [&](Workspace w) {
-        return cub::DeviceSelect::If(w.scratch, w.bytes, values, out, w.count, len, BelowAndAnyBits{limit, bits}, stream);
+        const BelowAndAnyBits both{limit, bits};
+        return cub::DeviceSelect::If(w.scratch, w.bytes, values, out, w.count, len, both, stream);
     });
 }
 
 PEER(cub_stencil) {
     return run(stream, [&](Workspace w) {
-        return cub::DeviceSelect::FlaggedIf(w.scratch, w.bytes, values, stencil, out, w.count, len, Below{limit}, stream);
+        const Below below{limit};
+        return cub::DeviceSelect::FlaggedIf(w.scratch, w.bytes, values, stencil, out, w.count, len, below, stream);
     });
 }
 

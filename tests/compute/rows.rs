@@ -17,12 +17,14 @@ enum Change {
     Convert(DType, Scaling),
 }
 
+type ColumnChange<'a, S> = dyn Fn(&Column<S>) -> Result<Column<S>> + 'a;
+
 struct Changed(Batch, Change);
 
 impl Operation for Changed {
     fn run<B: Backend>(&self, backend: &B, _: &mut Guarded<B::Space>) -> Result<Written> {
         let batch = backend.put_batch(&self.0);
-        let each = |change: &dyn Fn(&Column<B::Space>) -> Result<Column<B::Space>>| {
+        let each = |change: &ColumnChange<'_, B::Space>| {
             Batch::new(batch.columns().map(|(name, column)| Ok((name, change(column)?))).collect::<Result<Vec<_>>>()?)
         };
         let put_mask = |mask: &[Bool]| backend.put(bytemuck::cast_slice(mask)).cast();
@@ -61,7 +63,7 @@ fn case(batch: Batch, change: Change, expected: &Batch) -> Case<Changed> {
 
 /// The reference: slices of one row, joined.
 fn rows_at(batch: &Batch, rows: impl Iterator<Item = usize>) -> Batch {
-    let slices = [0..0].into_iter().chain(rows.map(|row| row..row + 1));
+    let slices = std::iter::once(0..0).chain(rows.map(|row| row..row + 1));
     join(&slices.map(|rows| batch.slice(rows).unwrap()).collect::<Vec<_>>())
 }
 

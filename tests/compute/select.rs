@@ -111,7 +111,9 @@ impl Operation for Select {
         match self.by {
             By::Mask => select(&Selection::mask(&stencil().cast()?)),
             By::Stencil(_) => {
-                with_type!(scalar *dtype, T => select(&Selection::stencil(&stencil().cast::<T>()?, &test.build())))
+                with_type!(scalar *dtype, T => {
+                    select(&Selection::stencil(&stencil().cast::<T>()?, &test.build()))
+                })
             }
             By::Value => with_type!(scalar *dtype, T => self.call(backend, &values.cast::<T>()?, &test.build(), out)),
         }

@@ -16,9 +16,12 @@ const MARKED_BLOCK: usize = 8 * MARKED_TILE;
 /// `THREADS * SCAN_ITEMS`.
 const SCAN_BLOCK: usize = 2048;
 
-/// `BLOCK_ITEMS` of `copy_if`.
+/// The size of `State` in `kernels/look_back.cuh`.
+const STATE_BYTES: usize = 32;
+
+/// `WARPS * SHARE` in `copy_if`.
 fn one_pass_block(width: usize) -> usize {
-    if width > 4 { 4096 } else { 8192 }
+    if width > 4 { 6144 } else { 12_288 }
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -130,15 +133,15 @@ impl Job {
         unsafe { self.launch(Kernel(Module::Select, "scan", None), blocks, arguments) }
     }
 
-    /// The zeroed words through which blocks pass on their sums. A lone block needs none.
+    /// The zeroed states through which blocks pass on their sums. A lone block needs none.
     fn block_states(&mut self, blocks: usize) -> Result<u64> {
         if blocks == 1 {
             return Ok(0);
         }
-        let states = self.scratch(blocks * 8)?;
+        let states = self.scratch(blocks * STATE_BYTES)?;
         // SAFETY: the range is the scratch memory just made.
         self.queue("clearing scratch memory", |stream| unsafe {
-            sys::cuMemsetD32Async(states, 0, blocks * 2, stream)
+            sys::cuMemsetD32Async(states, 0, blocks * STATE_BYTES / 4, stream)
         })?;
         Ok(states)
     }

@@ -43,7 +43,8 @@ macro_rules! suites {
 
 /// Nothing, one, each side of every vector, word, row, tile and block width, and 1,000.
 pub fn sizes() -> impl Iterator<Item = usize> {
-    (2..=13).flat_map(|power| [(1 << power) - 1, 1 << power, (1 << power) + 1]).chain([0, 1, 2, 1000])
+    let widths = (2..=13).map(|power| 1 << power).chain([1536, 6144, 12_288]);
+    widths.flat_map(|width| [width - 1, width, width + 1]).chain([0, 1, 2, 1000])
 }
 
 /// Enough bytes for two threads, and for more blocks than a kernel looks back over at once.

@@ -5,6 +5,7 @@
 // and `compact`, which between them also read each input once.
 
 #include "common.cuh"
+#include "look_back.cuh"
 
 constexpr u32 ROW = 128;
 constexpr u32 MARKED_ROWS = 8;  // The rows whose flags fill one word in each lane.
@@ -135,115 +136,45 @@ DEVICE u32 warp_sum(u32 value) {
     return value;
 }
 
-// A block's state is zero, then its own sum, then the sum through it. Flag and sum share a word, so no fence is needed.
-constexpr u64 OWN_SUM = 1ull << 62, RUNNING_SUM = 1ull << 63, LARGEST_SUM = OWN_SUM - 1;
-constexpr i32 STATES_PER_LANE = 2;
-constexpr u32 PAUSE_NS = 100;
+constexpr u32 PASSES = 3;
+constexpr u32 RESIDENT_BLOCKS = 6;
 
-DEVICE u64 saturating_add(u64 left, u64 right) { return min(left + right, LARGEST_SUM); }
-
-DEVICE void publish(u64* state, u64 value) {
-    asm volatile("st.relaxed.gpu.global.u64 [%0], %1;" ::"l"(state), "l"(value) : "memory");
-}
-
-DEVICE u64 observe(const u64* state) {
-    u64 value;
-    asm volatile("ld.relaxed.gpu.global.u64 %0, [%1];" : "=l"(value) : "l"(state) : "memory");
-    return value;
-}
-
-// Decoupled look-back (Merrill and Garland): one warp finds the sum over all earlier blocks. It relies on blocks
-// starting in order. A grid of one block touches no state. The last block reports the total.
-template <typename Add>
-DEVICE u64 sum_before_block(u64* states, u64 own, const Report& report, Add add) {
-    u64 sum = 0;
-    if (blockIdx.x > 0) {
-        if (lane() == 0) publish(states + blockIdx.x, OWN_SUM | own);
-        u32 running = 0;
-        for (i32 nearest = blockIdx.x - 1 - lane() * STATES_PER_LANE; running == 0; nearest -= 32 * STATES_PER_LANE) {
-            u64 seen[STATES_PER_LANE];
-            while (true) {
-                bool is_ready = true;
-#pragma unroll
-                for (i32 i = 0; i < STATES_PER_LANE; ++i) seen[i] = nearest >= i ? observe(states + nearest - i) : RUNNING_SUM;
-#pragma unroll
-                for (const u64 state : seen) is_ready &= state != 0;
-                if (__all_sync(ALL_LANES, is_ready)) break;
-                __nanosleep(PAUSE_NS);
-            }
-            u64 part = 0;
-            bool is_running = false;
-#pragma unroll
-            for (const u64 state : seen) {
-                if (!is_running) part = add(part, state & LARGEST_SUM);
-                is_running |= state >= RUNNING_SUM;
-            }
-            running = __ballot_sync(ALL_LANES, is_running);
-            const bool is_covered = running & ((1u << lane()) - 1);
-            if (!is_covered) sum = add(sum, part);
-        }
-#pragma unroll
-        for (u32 step = 16; step > 0; step /= 2) sum = add(sum, __shfl_xor_sync(ALL_LANES, sum, step));
-    }
-    if (lane() == 0) {
-        if (blockIdx.x + 1 < gridDim.x) {
-            publish(states + blockIdx.x, RUNNING_SUM | add(sum, own));
-        } else {
-            *report.total = add(sum, own);
-        }
-    }
-    return sum;
-}
-
-constexpr u32 PASS_ROWS = 4;
-constexpr u32 WARP_ROWS = 8;
-constexpr u32 PARKED_ROWS = 8;
-constexpr u32 PREFETCH_MODE = 1;
-constexpr u32 PREFETCH_BLOCKS = 256;
-constexpr u32 LINE_BYTES = 128;
-constexpr u32 RESIDENT_BLOCKS = 5;
+// Fetching much further ahead than this overflows the cache.
+constexpr u32 PREFETCH_BLOCKS = 128;
 
 // Has a warp ask for `COUNT` items from `first` on to be brought into the L2 cache.
 template <u32 COUNT, typename T>
 DEVICE void prefetch(const T* values, u64 first, u64 len) {
-    constexpr u32 LINE = LINE_BYTES / sizeof(T);
-#pragma unroll
-    for (u32 offset = 0; offset < COUNT; offset += 32 * LINE) {
-        const u32 own = offset + lane() * LINE;
-        if (own < COUNT && first + own < len) asm volatile("prefetch.global.L2 [%0];" ::"l"(values + first + own));
-    }
+    constexpr u32 LINE = 128 / sizeof(T);
+    static_assert(COUNT <= 32 * LINE);
+    const u32 own = lane() * LINE;
+    if (own < COUNT && first + own < len) asm volatile("prefetch.global.L2 [%0];" ::"l"(values + first + own));
 }
 
-// A warp parks what it keeps in shared memory while its block learns where that goes. Once that memory is full it only
-// counts, and afterwards reads the rest again, from the cache. So a block can be larger than its shared memory, and
-// fewer blocks wait.
+// While a block learns where its items go, it holds those of its last pass in registers and the rest in shared memory.
+// The more items wait on the chip, the busier the memory stays.
 template <typename T>
-DEVICE void copy_if(const T* values, u64 len, const Program& program, T* out, u64* states, const Report& report) {
-    constexpr u32 ROW_ITEMS = sizeof(T) > 4 ? ROW / 2 : ROW;
-    constexpr u32 PASS = PASS_ROWS * ROW_ITEMS, SHARE = WARP_ROWS * ROW_ITEMS, ROOM = PARKED_ROWS * ROW_ITEMS;
-    __shared__ T parked[WARPS][ROOM];
+DEVICE void copy_if(const T* values, u64 len, const Program& program, T* out, State* states, const Report& report) {
+    constexpr u32 PASS = (sizeof(T) <= 4 ? 4 : 2) * ROW, SHARE = PASSES * PASS;
+    __shared__ T staged[WARPS][SHARE - PASS];
     __shared__ u32 counts[WARPS];
     __shared__ u64 block_start;
 
     const u64 first = (u64(blockIdx.x) * WARPS + warp()) * SHARE;
-    if (PREFETCH_MODE == 1) prefetch<SHARE>(values, first + PREFETCH_BLOCKS * WARPS * SHARE, len);
-    if (PREFETCH_MODE == 3) prefetch<PASS>(values, first + PREFETCH_BLOCKS * WARPS * SHARE, len);
-    u32 count = 0, parked_end = 0, unparked = 0;
+    prefetch<PASS>(values, first + PREFETCH_BLOCKS * WARPS * SHARE, len);
+    T items[PASS / 32];
+    u32 count = 0, flags;
 #pragma unroll 1
-    for (u32 offset = 0; offset < SHARE; offset += PASS) {
-        T items[PASS / 32];
+    for (u32 offset = 0;; offset += PASS) {
         const u32 present = load(values, first + offset, len, ~0u, items);
-        if (PREFETCH_MODE >= 2 && offset + PASS < SHARE) prefetch<PASS>(values, first + offset + PASS, len);
-        const u32 flags = evaluate(program, items) & present;
-        if (SHARE <= ROOM || count + PASS <= ROOM) {
-            count += stage(items, flags, parked[warp()] + count);
-            parked_end += PASS;
-        } else {
-            unparked += __popc(flags);
-        }
+        const bool is_last = offset + PASS == SHARE;
+        if (!is_last) prefetch<PASS>(values, first + offset + PASS, len);
+        flags = evaluate(program, items) & present;
+        if (is_last) break;
+        count += stage(items, flags, staged[warp()] + count);
     }
-    if (parked_end < SHARE) unparked = warp_sum(unparked);
-    if (lane() == 0) counts[warp()] = count + unparked;
+    const u32 held = warp_sum(__popc(flags));
+    if (lane() == 0) counts[warp()] = count + held;
     __syncthreads();
 
     u32 before = 0, block_count = 0;
@@ -253,22 +184,20 @@ DEVICE void copy_if(const T* values, u64 len, const Program& program, T* out, u6
         block_count += counts[other];
     }
     if (warp() == 0) {
-        const u64 start = sum_before_block(states, block_count, report, [](u64 left, u64 right) { return left + right; });
+        const auto add = [](u64 left, u64 right) { return left + right; };
+        const u64 start = sum_before_block(states, block_count, report, add);
         if (lane() == 0) block_start = start;
     }
+    const bool has_room = count + held <= SHARE - PASS;
+    if (has_room) count += stage(items, flags, staged[warp()] + count);
     __syncthreads();
     out += block_start + before;
-    flush(parked[warp()], count, out);
-#pragma unroll 1
-    for (u32 offset = parked_end; offset < SHARE; offset += PASS) {
-        T items[PASS / 32];
-        const u32 present = load(values, first + offset, len, ~0u, items);
-        out += count;
-        __syncwarp();
-        count = stage(items, evaluate(program, items) & present, parked[warp()]);
-        __syncwarp();
-        flush(parked[warp()], count, out);
-    }
+    flush(staged[warp()], count, out);
+    if (has_room) return;
+    __syncwarp();
+    stage(items, flags, staged[warp()]);
+    __syncwarp();
+    flush(staged[warp()], held, out + count);
 }
 
 // Writes a word of flags for each lane, and a count for each warp.
@@ -317,8 +246,10 @@ DEVICE void compact(const T* values, u64 len, const u32* marks, const u64* start
 
 constexpr u32 SCAN_ITEMS = 8;
 
+DEVICE u64 saturating_add(u64 left, u64 right) { return min(left + right, LARGEST_SUM); }
+
 // Writes the `len + 1` running sums, from zero, of `ends[i] - starts[i]`. Null `starts` count as zeros.
-KERNEL void scan(const u64* starts, const u64* ends, u64 len, u64* sums, u64* states, Report report) {
+KERNEL void scan(const u64* starts, const u64* ends, u64 len, u64* sums, State* states, Report report) {
     __shared__ u64 warp_sums[WARPS];
     __shared__ u64 block_start;
     const u64 first = (u64(blockIdx.x) * THREADS + threadIdx.x) * SCAN_ITEMS;
@@ -357,7 +288,7 @@ KERNEL void scan(const u64* starts, const u64* ends, u64 len, u64* sums, u64* st
 
 #define COPY_IF(WIDTH, T)                                                                                   \
     extern "C" __global__ __launch_bounds__(THREADS, RESIDENT_BLOCKS) void copy_if_##WIDTH(                 \
-        const T* values, u64 len, const __grid_constant__ Program program, T* out, u64* states, Report report) { \
+        const T* values, u64 len, const __grid_constant__ Program program, T* out, State* states, Report report) { \
         copy_if(values, len, program, out, states, report);                                                 \
     }
 
