@@ -2,12 +2,14 @@
 
 use std::arch::x86_64::*;
 
+use half::f16;
+
 use super::Simd;
 use super::simd::{Portable, define_kernels};
 
-define_kernels!(kernels, Avx2, "avx2", "bmi1", "bmi2", "popcnt");
+define_kernels!(kernels, Avx2, "avx2", "bmi1", "bmi2", "f16c", "popcnt");
 
-struct Avx2;
+pub(super) struct Avx2;
 
 /// For each mask, the positions of the units of its selected items, where an item has `units` of them.
 const fn shuffles<const MASKS: usize, const LEN: usize>(units: usize) -> [[u8; LEN]; MASKS] {
@@ -74,5 +76,19 @@ impl Simd for Avx2 {
                 out = out.add(mask.count_ones() as usize);
             }
         }
+    }
+
+    #[inline(always)]
+    unsafe fn round_to_f16(values: &[f32], out: &mut [f16]) {
+        let ((groups, rest), (out_groups, out_rest)) = (values.as_chunks::<8>(), out.as_chunks_mut::<8>());
+        for (group, out) in groups.iter().zip(out_groups) {
+            // SAFETY: the processor has F16C, and the load and the store each cover exactly one group.
+            unsafe {
+                let halves = _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(_mm256_loadu_ps(group.as_ptr()));
+                _mm_storeu_si128(out.as_mut_ptr().cast(), halves);
+            }
+        }
+        // SAFETY: it runs on any processor.
+        unsafe { Portable::round_to_f16(rest, out_rest) }
     }
 }

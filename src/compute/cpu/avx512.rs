@@ -2,10 +2,13 @@
 
 use std::arch::x86_64::*;
 
+use half::f16;
+
 use super::Simd;
+use super::avx2::Avx2;
 use super::simd::{Portable, define_kernels};
 
-define_kernels!(kernels, Avx512, "avx512f", "avx512bw", "avx512dq", "avx512vl", "bmi1", "bmi2", "popcnt");
+define_kernels!(kernels, Avx512, "avx512f", "avx512bw", "avx512dq", "avx512vl", "bmi1", "bmi2", "f16c", "popcnt");
 
 struct Avx512;
 
@@ -51,5 +54,11 @@ impl Simd for Avx512 {
                 out = out.add(mask.count_ones() as usize);
             }
         }
+    }
+
+    #[inline(always)]
+    unsafe fn round_to_f16(values: &[f32], out: &mut [f16]) {
+        // SAFETY: AVX-512 includes AVX2, and the processor has F16C.
+        unsafe { Avx2::round_to_f16(values, out) }
     }
 }

@@ -13,6 +13,7 @@ const BLOCK: usize = 512;
 
 /// At most [`BLOCK`] reals to convert.
 pub(super) struct Block<'a> {
+    kernels: &'a Kernels,
     conversion: &'a Conversion,
     values: &'a [u8],
     presence: Option<Presence<'a, Host>>,
@@ -35,7 +36,7 @@ pub(super) fn convert(
     let scratch = &mut [0; BLOCK];
     let mut fits = |start: usize, values: &[u8]| {
         let out = &mut out[start * to_width..][..values.len() / from_width * to_width];
-        (kernels.convert)(Block { conversion, values, presence, first: first + start, scratch, out })
+        (kernels.convert)(Block { kernels, conversion, values, presence, first: first + start, scratch, out })
     };
     for (start, block) in (0..).step_by(BLOCK).zip(values.chunks(BLOCK * from_width)) {
         if !fits(start, block)
@@ -71,7 +72,7 @@ pub(super) fn convert_block(block: Block<'_>) -> bool {
 }
 
 #[inline(always)]
-fn through_i64(Block { conversion, values, presence, first, scratch, out }: Block<'_>) -> bool {
+fn through_i64(Block { conversion, values, presence, first, scratch, out, .. }: Block<'_>) -> bool {
     let work = &mut bytemuck::cast_slice_mut::<u64, i64>(scratch)[..out.len() / conversion.to.size()];
     widen!(conversion.from, values, work, i64: U8 u8, U16 u16, U32 u32, U64 u64, I8 i8, I16 i16, I32 i32, I64 i64;);
     blank(work, presence, first, 0);
@@ -84,7 +85,7 @@ fn through_i64(Block { conversion, values, presence, first, scratch, out }: Bloc
 }
 
 #[inline(always)]
-fn through_f32(Block { conversion, values, presence, first, scratch, out }: Block<'_>) -> bool {
+fn through_f32(Block { kernels, conversion, values, presence, first, scratch, out }: Block<'_>) -> bool {
     let work = &mut bytemuck::cast_slice_mut::<u64, f32>(scratch)[..out.len() / conversion.to.size()];
     widen!(conversion.from, values, work, f32: U8 u8, U16 u16, I8 i8, I16 i16, F32 f32;
         DType::F16 => bytemuck::cast_slice::<u8, f16>(values).convert_to_f32_slice(work),
@@ -98,12 +99,12 @@ fn through_f32(Block { conversion, values, presence, first, scratch, out }: Bloc
         overflows |= (value.abs() < f32::INFINITY) & (scaled.abs() >= threshold);
         *value = if scaled.is_nan() { f32::NAN } else { scaled };
     }
-    write_floats(work, conversion.to, out);
+    write_floats(kernels, work, conversion.to, out);
     !overflows
 }
 
 #[inline(always)]
-fn through_f64(Block { conversion, values, presence, first, scratch, out }: Block<'_>) -> bool {
+fn through_f64(Block { kernels, conversion, values, presence, first, scratch, out }: Block<'_>) -> bool {
     let Conversion { from, to, scale, bias, is_scaled, .. } = *conversion;
     let work = &mut bytemuck::cast_slice_mut::<u64, f64>(scratch)[..out.len() / to.size()];
     widen!(from, values, work, f64: U8 u8, U16 u16, U32 u32, U64 u64, I8 i8, I16 i16, I32 i32, I64 i64, F32 f32, F64 f64;
@@ -128,7 +129,7 @@ fn through_f64(Block { conversion, values, presence, first, scratch, out }: Bloc
                 misfits |= (value.abs() < f64::INFINITY) & (scaled.abs() >= threshold);
                 *narrow = if scaled.is_nan() { f32::NAN } else { scaled };
             }
-            write_floats(narrow, to, out);
+            write_floats(kernels, narrow, to, out);
         }
         _ => {
             for value in &mut *work {
@@ -173,9 +174,9 @@ fn write_integers(work: &[i64], out: &mut [u8]) {
 }
 
 #[inline(always)]
-fn write_floats(work: &[f32], to: DType, out: &mut [u8]) {
+fn write_floats(kernels: &Kernels, work: &[f32], to: DType, out: &mut [u8]) {
     match to {
-        DType::F16 => bytemuck::cast_slice_mut::<u8, f16>(out).convert_from_f32_slice(work),
+        DType::F16 => (kernels.round_to_f16)(work, bytemuck::cast_slice_mut(out)),
         // Rounds to nearest, ties to even. The only NaN here is the quiet one, which this leaves alone.
         DType::BF16 => write(work, out, |value| {
             let bits = value.to_bits();

@@ -35,7 +35,7 @@ const JOB_BYTES: usize = 512 << 10;
 pub enum InstructionSet {
     /// Plain Rust, for any processor.
     Portable,
-    /// x86-64 with AVX2, BMI1 and BMI2.
+    /// x86-64 with AVX2, BMI1, BMI2 and F16C.
     Avx2,
     /// x86-64 with AVX-512 F, BW, DQ and VL.
     Avx512,

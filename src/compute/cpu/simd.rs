@@ -1,9 +1,12 @@
 //! What differs between instruction sets, and the table of loops compiled for one.
 
+use half::f16;
+use half::slice::HalfFloatSliceExt;
+
 use super::convert::Block;
 use crate::compute::predicate::Term;
 
-/// The two steps that compilers do not vectorise by themselves.
+/// The steps that compilers do not vectorise by themselves.
 pub(super) trait Simd {
     /// One bit for each flag, which is 0 or 255. The first is lowest.
     ///
@@ -18,6 +21,13 @@ pub(super) trait Simd {
     ///
     /// The processor has the instruction set, and `out` has room for all of that.
     unsafe fn compress<const WIDTH: usize>(items: &[[u8; WIDTH]; 64], bits: u64, out: *mut [u8; WIDTH]);
+
+    /// Rounds each value to the nearest `f16`. The slices have one length.
+    ///
+    /// # Safety
+    ///
+    /// The processor has the instruction set.
+    unsafe fn round_to_f16(values: &[f32], out: &mut [f16]);
 }
 
 /// Items in the widest store of [`Simd::compress`].
@@ -31,6 +41,8 @@ pub(super) struct Kernels {
     pub compress: fn(usize, &[u8], &[u64], &mut [u8]),
     /// See [`convert_block`](super::convert::convert_block).
     pub convert: fn(Block<'_>) -> bool,
+    /// See [`Simd::round_to_f16`].
+    pub round_to_f16: fn(&[f32], &mut [f16]),
 }
 
 /// Defines `fn $name()`, which returns the loops compiled for `$simd` if the processor has the features.
@@ -57,6 +69,12 @@ macro_rules! define_kernels {
                 convert::convert_block(block)
             }
 
+            $(#[target_feature(enable = $feature)])*
+            unsafe fn round_to_f16(values: &[f32], out: &mut [half::f16]) {
+                // SAFETY: the caller has checked the features.
+                unsafe { <$simd>::round_to_f16(values, out) }
+            }
+
             static KERNELS: Kernels = Kernels {
                 // SAFETY: the table leaves this function only if the processor has the features.
                 mark: |terms, width, stencil, marks| unsafe { mark(terms, width, stencil, marks) },
@@ -64,6 +82,8 @@ macro_rules! define_kernels {
                 compress: |width, items, marks, out| unsafe { compress(width, items, marks, out) },
                 // SAFETY: as above.
                 convert: |block| unsafe { convert(block) },
+                // SAFETY: as above.
+                round_to_f16: |values, out| unsafe { round_to_f16(values, out) },
             };
             (true $(&& is_x86_feature_detected!($feature))*).then_some(&KERNELS)
         }
@@ -98,6 +118,11 @@ impl Simd for Portable {
                 out = out.add((bits >> index & 1) as usize);
             }
         }
+    }
+
+    #[inline(always)]
+    unsafe fn round_to_f16(values: &[f32], out: &mut [f16]) {
+        out.convert_from_f32_slice(values);
     }
 }
 
