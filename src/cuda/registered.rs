@@ -180,3 +180,17 @@ impl Device {
         Ok(())
     }
 }
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use super::{Attribute, Device};
+
+    /// Only a driver for Windows can have this one.
+    #[test]
+    #[ignore = "needs a CUDA device"]
+    fn a_missing_capability_is_named() {
+        let error = Device::new(0).unwrap().require(Attribute::CU_DEVICE_ATTRIBUTE_TCC_DRIVER, "this").unwrap_err();
+        assert_eq!(error.kind(), crate::ErrorKind::Unsupported);
+        assert_eq!(error.to_string(), "CUDA device 0 does not support this (CU_DEVICE_ATTRIBUTE_TCC_DRIVER)");
+    }
+}
