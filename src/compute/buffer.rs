@@ -45,6 +45,7 @@ impl<'a, T: Element, S: Space> Input<'a, T, S> {
         self.len
     }
 
+    #[cfg(feature = "cuda")]
     pub(super) fn space(self) -> S {
         self.space
     }
