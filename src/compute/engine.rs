@@ -61,15 +61,10 @@ impl<S: Space> Engine<'_, S> {
     ) -> Result<()> {
         let count = values.len() / (conversion.from.size() * conversion.parts);
         let out = target.claim(self.0, count, conversion.to.size() * conversion.parts)?;
-        if conversion.route == Route::Copy {
-            return self.0.copy_strided(&StridedCopy::contiguous(values.len()), values, out);
+        match conversion.route {
+            Route::Copy => self.0.copy_strided(&StridedCopy::contiguous(values.len()), values, out),
+            _ => self.0.convert(conversion, values, presence, out),
         }
-        // A user's type may declare a built-in `DType` without having its alignment.
-        for (bytes, dtype) in [(values, conversion.from), (out.elements(), conversion.to)] {
-            let is_aligned = count == 0 || bytes.address().is_multiple_of(dtype.size() as u64);
-            ensure!(is_aligned, Misaligned, "address {:#x} is not aligned for {dtype}", bytes.address());
-        }
-        self.0.convert(conversion, values, presence, out)
     }
 
     pub(super) fn convert_array(

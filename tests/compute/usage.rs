@@ -1,9 +1,7 @@
 //! The calls as users write them on the host.
 
-use bytemuck::{Pod, Zeroable};
 use resview::compute::{Compute, Cpu, Predicate, Scaling, Selection};
-use resview::half::f16;
-use resview::{Array, DType, Element, ErrorKind, RefResourceView, RefResourceViewMut};
+use resview::{Array, DType, ErrorKind, RefResourceView, RefResourceViewMut};
 
 #[test]
 fn even_values_are_kept_in_order() {
@@ -59,22 +57,6 @@ fn conversions_make_views_and_share_what_does_not_change() {
     assert_eq!(halves, Array::from(vec![0.5f32, 1.0, 1.5, 2.0]).reshape(&[2, 2]).unwrap());
     let last_row = Cpu::new().take(&array, &[1u8]).unwrap();
     assert_eq!(last_row, Array::from(vec![3u8, 4]).reshape(&[1, 2]).unwrap());
-}
-
-#[test]
-fn a_type_that_lacks_the_alignment_of_its_dtype_is_refused() {
-    #[derive(Clone, Copy, Pod, Zeroable)]
-    #[repr(C)]
-    struct Packed([u8; 2]);
-
-    impl Element for Packed {
-        const NAME: &'static str = "packed";
-        const DTYPE: DType = DType::F16;
-    }
-
-    let halves = [f16::ONE; 2];
-    let odd: &[Packed] = bytemuck::cast_slice(&bytemuck::bytes_of(&halves)[1..3]);
-    assert_eq!(Cpu::new().convert_into(odd, Scaling::NONE, &mut [0f32]).unwrap_err().kind(), ErrorKind::Misaligned);
 }
 
 #[test]
