@@ -50,7 +50,7 @@ pub fn repair_file(bytes: &mut [u8]) -> Option<()> {
 fn repair_index(bytes: &mut [u8], trailer: usize) -> Option<()> {
     let start = number(bytes, trailer, 8)?;
     let room = trailer.checked_sub(start)?;
-    let end = trailer - 4 * room.div_ceil(INDEX_BLOCK_BYTES + 4);
+    let end = trailer.checked_sub(4 * room.div_ceil(INDEX_BLOCK_BYTES + 4))?;
     put(bytes, trailer + 8, &end.checked_sub(start)?.to_le_bytes())?;
     if let Some(identified) = repair_segments(bytes, start).and_then(|end| bytes.get(start..end)) {
         let id = xxh3_128(&[&bytes[..HEADER_BYTES], identified].concat());

@@ -31,7 +31,9 @@ pub fn is_gzip(bytes: &[u8]) -> bool {
     bytes.starts_with(b"\x1f\x8b")
 }
 
-/// The first rows of the import. One that succeeds must verify, and one that fails must leave nothing.
+/// The first rows of the import, if it has columns: a scalar becomes a named array.
+///
+/// An import that succeeds must verify, and one that fails must leave nothing.
 pub fn rows_of(source: &Path, options: &ImportOptions) -> Option<Batch> {
     let directory = tempfile::tempdir().unwrap();
     let Some(imported) = accepted(import([source], directory.path().join("out.resv"), options)) else {
@@ -40,7 +42,7 @@ pub fn rows_of(source: &Path, options: &ImportOptions) -> Option<Batch> {
     };
     let dataset = imported.into_dataset();
     dataset.verify().unwrap();
-    Some(dataset.read(..dataset.rows().min(MOST_ROWS)).unwrap())
+    Some(dataset.read(..dataset.rows().min(MOST_ROWS)).unwrap()).filter(|rows| rows.columns().len() > 0)
 }
 
 pub fn in_place(file: Result<ArrayFile>) -> Option<Array> {
