@@ -46,12 +46,11 @@ elif kind == "safetensors":
 
     save_file({f"layer{n}": random.random((1024, 1024), "f4") for n in range(size >> 22)}, path)
 elif kind == "parquet":
-    # Row groups of pyarrow's default size.
-    rows = min(1 << 20, size // 76)
-    group = table(rows)
+    # Row groups of pyarrow's default size, at 83 bytes a row.
+    rows, group = size // 83, table(1 << 20)
     with pq.ParquetWriter(path, group.schema) as writer:
-        while path.stat().st_size < size:
-            writer.write_table(group)
+        for start in range(0, rows, len(group)):
+            writer.write_table(group.slice(0, rows - start))
 elif kind == "arrow":
     piece = table(20_000)
     whole = pa.concat_tables([piece] * -(-size // piece.nbytes)).combine_chunks()

@@ -78,7 +78,8 @@ impl Span {
 
 impl Read for Span {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let len = buffer.len().min(self.range.end.saturating_sub(self.range.start) as usize);
+        // Capped, so that a cancellation is seen soon.
+        let len = buffer.len().min(self.range.end.saturating_sub(self.range.start) as usize).min(16 << 20);
         let count = self.file.read_some(&mut buffer[..len], self.range.start)?;
         if count == 0 && len > 0 {
             return Err(io::ErrorKind::UnexpectedEof.into());

@@ -103,7 +103,10 @@ fn arrays_are_views_of_the_file_unless_misaligned() {
         let file = ArrayFile::open(folder.put(&format!("{skew}.safetensors"), safetensors(skew))).unwrap();
         assert_eq!((file.format(), file.names().collect::<Vec<_>>()), (Format::Safetensors, vec!["w", "b"]));
         assert_eq!(file.describe("w").unwrap(), (DType::F32, &[1, 2][..]));
-        assert_eq!(file.array("w").unwrap(), weights);
+        let progress = resview::Progress::new();
+        assert_eq!((file.with_progress(&progress).array("w").unwrap(), progress.done()), (weights.clone(), 8));
+        progress.cancel();
+        assert!(file.with_progress(&progress).array("w").is_err());
         let [w, b] = {
             let file = mapped(file);
             ["w", "b"].map(|name| file.array(name).unwrap())

@@ -34,14 +34,15 @@ use crate::{Array, Column, DType, MmapResource, Progress, RefResourceView, RefRe
 /// assert_eq!(&file.array("data")?.view::<u16>()?[..], [1, 2, 3]);
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct ArrayFile {
     source: Source,
     format: Format,
     file: Arc<File>,
-    contents: Contents,
-    positions: HashMap<String, usize>,
+    contents: Arc<Contents>,
+    positions: Arc<HashMap<String, usize>>,
     mapping: Option<RefResourceView<u8>>,
+    progress: Progress,
 }
 
 impl ArrayFile {
@@ -68,8 +69,9 @@ impl ArrayFile {
             } else {
                 (Contents::read(format, &source, options.dtype)?, source)
             };
-            let positions = contents.entries.iter().map(|entry| entry.name.clone()).zip(0..).collect();
-            Ok(Self { file: source.open()?, source, format, contents, positions, mapping: None })
+            let positions = Arc::new(contents.entries.iter().map(|entry| entry.name.clone()).zip(0..).collect());
+            let (file, contents) = (source.open()?, Arc::new(contents));
+            Ok(Self { file, source, format, contents, positions, mapping: None, progress: Progress::new() })
         };
         open().in_file(path)
     }
@@ -85,6 +87,13 @@ impl ArrayFile {
         // SAFETY: the caller's promise is the one that the mapping needs.
         let mapping = unsafe { MmapResource::from_file(&self.file, 0, self.source.len as usize) };
         Ok(Self { mapping: Some(RefResourceView::new(Arc::new(mapping.in_file(&self.source.path)?))?), ..self })
+    }
+
+    /// The same file, whose [`array`](Self::array) and [`documents`](Self::documents) count the bytes that they read in
+    /// `progress` and stop when it is cancelled.
+    #[must_use]
+    pub fn with_progress(&self, progress: &Progress) -> Self {
+        Self { progress: progress.clone(), ..self.clone() }
     }
 
     /// The file's format.
@@ -127,7 +136,7 @@ impl ArrayFile {
         if self.format != Format::Megatron {
             return Err(err!(Unsupported, "a {} file marks no documents", self.format).in_file(&self.source.path));
         }
-        let mut index = megatron::Index::open(&self.source.path, None, &Progress::new())?;
+        let mut index = megatron::Index::open(&self.source.path, None, &self.progress)?;
         Column::ragged(self.array(super::LONE_NAME)?, index.next_documents(usize::MAX)?.token_offsets)
     }
 
@@ -146,18 +155,21 @@ impl ArrayFile {
 
     fn read(&self, start: u64, len: usize) -> Result<RefResourceView<u8>> {
         const PIECE_BYTES: usize = 8 << 20;
+        self.progress.add_total(len as u64);
         let mut bytes = RefResourceViewMut::zeroed(len)?;
         let pieces: Vec<_> = bytes.chunks_mut(PIECE_BYTES).map(std::sync::Mutex::new).collect();
         for_each(pieces.len(), cores(), |number| {
             let mut piece = pieces[number].lock().unwrap_or_else(std::sync::PoisonError::into_inner);
-            self.file.read_into(&mut piece, start + (number * PIECE_BYTES) as u64)
+            self.file.read_into(&mut piece, start + (number * PIECE_BYTES) as u64)?;
+            self.progress.advance(piece.len() as u64)
         })?;
         Ok(bytes.freeze())
     }
 
     fn unpack(&self, entry: &Entry, layout: &Layout, scalar: &Scalar) -> Result<RefResourceView<u8>> {
-        let (flat, progress, scratch) = (layout.flattened(), Progress::new(), std::env::temp_dir());
-        let reading = Reading::new(&progress, &scratch);
+        self.progress.add_total(entry.extent.stored.end - entry.extent.stored.start);
+        let (flat, scratch) = (layout.flattened(), std::env::temp_dir());
+        let reading = Reading::new(&self.progress, &scratch);
         let mut bytes = Blocks::open(&self.file, &entry.extent, &flat, &reading)?.read(flat.shape[0], &reading)?;
         scalar.swap(bytes.as_mut_slice()?);
         Ok(bytes)

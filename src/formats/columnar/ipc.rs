@@ -1,26 +1,23 @@
 //! Arrow IPC, in its file form and its stream form. Every length is compared with the file before it is used.
 
 use std::collections::HashMap;
-use std::fs::File;
 use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_array::{ArrayRef, RecordBatch};
-use arrow_buffer::Buffer;
 use arrow_ipc::reader::{read_dictionary, read_record_batch};
 use arrow_ipc::{Message, MetadataVersion};
 use arrow_schema::SchemaRef;
 
 use super::ipc_slices::SlicedBatch;
+use super::shared_file::SharedFile;
 use super::{BATCH_BYTES, Table};
 use crate::error::{ensure, err};
 use crate::formats::limits::MAX_EMPTY_ROWS;
 use crate::formats::pipeline::Emit;
 use crate::formats::source::Source;
 use crate::interop::arrow_60::from_arrow_error;
-use crate::resource::Pool;
-use crate::storage::ReadAt;
-use crate::{Error, Progress, RefResourceViewMut, Result};
+use crate::{Error, Progress, RefResourceView, Result};
 
 const MAGIC: &[u8] = b"ARROW1";
 
@@ -30,36 +27,13 @@ const WHOLE_BATCH_BYTES: u64 = 16 << 20;
 /// Dictionaries by their ids.
 pub(super) type Dictionaries = HashMap<i64, ArrayRef>;
 
-/// A file whose ranges are read into recycled buffers.
-pub(super) struct Bytes {
-    file: Arc<File>,
-    len: u64,
-    pool: Pool,
-}
-
-impl Bytes {
-    pub(super) fn read(&self, range: Range<u64>) -> Result<Buffer> {
-        self.check(&range)?;
-        let mut bytes = RefResourceViewMut::<u8>::new(self.pool.take((range.end - range.start) as usize)?)?;
-        self.file.read_into(&mut bytes, range.start)?;
-        Ok(bytes.freeze().into())
-    }
-
-    fn check(&self, range: &Range<u64>) -> Result<()> {
-        if range.start > range.end || range.end > self.len {
-            return Err(
-                err!(Truncated, "the file ends inside a message, after {} bytes", self.len).at_byte(range.start)
-            );
-        }
-        Ok(())
-    }
-
+impl SharedFile {
     fn word(&self, offset: u64) -> Result<u32> {
         Ok(bytemuck::pod_read_unaligned(&self.read(offset..offset.saturating_add(4))?))
     }
 
     /// The description of the message at `offset` and where its body starts, or `None` at the end of a stream.
-    fn message(&self, offset: u64) -> Result<Option<(Buffer, u64)>> {
+    fn message(&self, offset: u64) -> Result<Option<(RefResourceView<u8>, u64)>> {
         if offset == self.len {
             return Ok(None);
         }
@@ -80,7 +54,7 @@ enum Messages {
 }
 
 struct IpcFile {
-    bytes: Bytes,
+    bytes: SharedFile,
     schema: SchemaRef,
     messages: Messages,
 }
@@ -100,7 +74,7 @@ fn schema_of(schema: Option<arrow_ipc::Schema<'_>>) -> Result<SchemaRef> {
 }
 
 pub(crate) fn open(source: &Source) -> Result<Box<dyn Table>> {
-    let bytes = Bytes { file: source.open_plain()?, len: source.len, pool: Pool::host(32 << 20) };
+    let bytes = SharedFile::open(source)?;
     if bytes.read(0..bytes.len.min(6))?[..] != *MAGIC {
         let (description, end) = bytes.message(0)?.ok_or_else(|| err!(Truncated, "the file is empty"))?;
         let schema = schema_of(parse(&description)?.header_as_schema())?;
@@ -160,8 +134,14 @@ impl Reader<'_, '_> {
         let body = start..start.saturating_add(message.bodyLength() as u64);
         bytes.check(&body)?;
         if let Some(dictionary) = message.header_as_dictionary_batch() {
-            read_dictionary(&bytes.read(body.clone())?, dictionary, schema, &mut self.dictionaries, &message.version())
-                .map_err(from_arrow_error)?;
+            read_dictionary(
+                &bytes.read(body.clone())?.into(),
+                dictionary,
+                schema,
+                &mut self.dictionaries,
+                &message.version(),
+            )
+            .map_err(from_arrow_error)?;
             self.progress.advance(body.end - offset)?;
         } else {
             let batch = message.header_as_record_batch().ok_or_else(|| damaged("a message holds no rows"))?;
@@ -186,7 +166,7 @@ impl Reader<'_, '_> {
             return emit_slices(rows, stored, stored, read, self.progress, self.emit);
         }
         let whole = read_record_batch(
-            &bytes.read(body)?,
+            &bytes.read(body)?.into(),
             batch,
             Arc::clone(schema),
             &self.dictionaries,

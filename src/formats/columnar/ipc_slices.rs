@@ -10,7 +10,8 @@ use arrow_buffer::{ArrowNativeType, BooleanBuffer, Buffer, NullBuffer};
 use arrow_data::ArrayData;
 use arrow_schema::{DataType, Field, SchemaRef};
 
-use super::ipc::{Bytes, Dictionaries};
+use super::ipc::Dictionaries;
+use super::shared_file::SharedFile;
 use crate::Result;
 use crate::error::err;
 use crate::interop::arrow_60::from_arrow_error;
@@ -51,7 +52,7 @@ impl<'a> SlicedBatch<'a> {
         Some(Self { schema, columns: columns.collect::<Option<_>>()? })
     }
 
-    pub(super) fn read(&self, bytes: &Bytes, fields: &[usize], rows: Range<usize>) -> Result<RecordBatch> {
+    pub(super) fn read(&self, bytes: &SharedFile, fields: &[usize], rows: Range<usize>) -> Result<RecordBatch> {
         let arrays = fields.iter().map(|&field| self.columns[field].read(bytes, rows.clone()).map(make_array));
         let schema = Arc::new(self.schema.project(fields).map_err(from_arrow_error)?);
         let options = RecordBatchOptions::new().with_row_count(Some(rows.len()));
@@ -87,7 +88,7 @@ impl Node {
         Some(Self { data_type, validity, buffers: own, children, dictionary })
     }
 
-    fn read(&self, bytes: &Bytes, rows: Range<usize>) -> Result<ArrayData> {
+    fn read(&self, bytes: &SharedFile, rows: Range<usize>) -> Result<ArrayData> {
         use DataType::*;
         let part =
             |buffer: usize, items: Range<usize>, size: usize| read_part(bytes, &self.buffers[buffer], items, size);
@@ -127,12 +128,12 @@ fn scaled(items: &Range<usize>, size: usize) -> Range<usize> {
     items.start.saturating_mul(size)..items.end.saturating_mul(size)
 }
 
-fn read_part(bytes: &Bytes, buffer: &Range<u64>, items: Range<usize>, size: usize) -> Result<Buffer> {
+fn read_part(bytes: &SharedFile, buffer: &Range<u64>, items: Range<usize>, size: usize) -> Result<Buffer> {
     let part = scaled(&items, size);
     if part.end as u64 > buffer.end - buffer.start {
         return Err(err!(Malformed, "a buffer is shorter than its column").at_byte(buffer.start));
     }
-    bytes.read(buffer.start + part.start as u64..buffer.start + part.end as u64)
+    bytes.read(buffer.start + part.start as u64..buffer.start + part.end as u64).map(Buffer::from)
 }
 
 /// The offsets counted from the first, and the items that they span.

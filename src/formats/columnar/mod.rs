@@ -6,6 +6,7 @@ pub(super) mod ipc;
 mod ipc_slices;
 #[cfg(feature = "parquet")]
 pub(super) mod parquet;
+mod shared_file;
 
 use std::collections::BTreeSet;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -34,6 +35,9 @@ const BATCH_BYTES: usize = 4 << 20;
 const THREADS: usize = 4;
 const BATCHES_AHEAD: usize = 8;
 
+/// Fewer threads read if their [buffers](Table::part_bytes) would take more than this.
+const READER_BYTES: u64 = 192 << 20;
+
 /// An open file.
 pub(super) trait Table: Send + Sync {
     fn schema(&self) -> SchemaRef;
@@ -41,9 +45,17 @@ pub(super) trait Table: Send + Sync {
     /// The number of runs of rows that can be read independently.
     fn parts(&self) -> usize;
 
+    /// About what reading one part holds in memory, apart from its batches.
+    fn part_bytes(&self) -> u64 {
+        0
+    }
+
     /// Reads some of the schema's fields.
     fn read(&self, part: usize, fields: &[usize], progress: &Progress, emit: Emit<'_, RecordBatch>) -> Result<()>;
 }
+
+/// The columns that each field becomes.
+type NamesByField = Vec<Vec<String>>;
 
 type Open = fn(&Source) -> Result<Box<dyn Table>>;
 
@@ -88,8 +100,7 @@ impl<'a> ColumnarImporter<'a> {
         Self { open, sources, options, ragged: BTreeSet::new(), found_ragged: Mutex::default() }
     }
 
-    /// A file, and the columns of each of its fields.
-    fn open(&self, source: &Source) -> Result<(Arc<dyn Table>, Vec<Vec<String>>)> {
+    fn open(&self, source: &Source) -> Result<(Arc<dyn Table>, NamesByField)> {
         let open = || {
             let table = (self.open)(source)?;
             let names = table.schema().fields().iter().map(|field| column_names(field)).collect::<Result<_>>()?;
@@ -124,7 +135,10 @@ impl<'a> ColumnarImporter<'a> {
 impl Importer for ColumnarImporter<'_> {
     fn write(&mut self, sink: &mut Sink<'_>) -> Result<()> {
         let first = &self.sources[0];
-        let (schema, names) = self.open(first).map(|(table, names)| (table.schema(), names))?;
+        let (table, names) = self.open(first)?;
+        let (schema, threads) =
+            (table.schema(), THREADS.min((READER_BYTES / table.part_bytes().max(1)).max(1) as usize));
+        drop(table);
         let plan = sink.plan(&names.concat()).in_file(&first.path)?;
         for (field, names) in schema.fields().iter().zip(names) {
             // An extension type, for one, holds only while the field is stored as it came.
@@ -158,7 +172,7 @@ impl Importer for ColumnarImporter<'_> {
                 .in_file(&job.source.path)
         };
         let jobs = self.sources.iter().flat_map(|source| flatten(self.jobs(source, &plan)));
-        run_in_order(THREADS, BATCHES_AHEAD, jobs, read, |(path, batch)| sink.write(&batch).in_file(path))?;
+        run_in_order(threads, BATCHES_AHEAD, jobs, read, |(path, batch)| sink.write(&batch).in_file(path))?;
         if sink.writer.schema().is_none() { sink.write(&no_rows) } else { Ok(()) }
     }
 

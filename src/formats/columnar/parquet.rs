@@ -1,6 +1,5 @@
 //! Parquet. Row groups are decoded in parallel, each a few pages at a time.
 
-use std::fs::File;
 use std::io::BufReader;
 use std::sync::Arc;
 
@@ -13,12 +12,12 @@ use parquet::errors::ParquetError;
 use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::reader::{ChunkReader, Length};
 
+use super::shared_file::SharedFile;
 use super::{BATCH_BYTES, Table};
 use crate::error::{ensure, err};
 use crate::formats::pipeline::Emit;
 use crate::formats::source::{Source, Span, from_io};
 use crate::interop::arrow_60::from_arrow_error;
-use crate::storage::ReadAt;
 use crate::{Error, Progress, Result};
 
 struct ParquetFile {
@@ -27,18 +26,6 @@ struct ParquetFile {
 }
 
 /// The parquet crate's own reader of a `File` moves its one position, so threads cannot share it.
-#[derive(Clone)]
-struct SharedFile {
-    file: Arc<File>,
-    len: u64,
-}
-
-impl Length for SharedFile {
-    fn len(&self) -> u64 {
-        self.len
-    }
-}
-
 impl ChunkReader for SharedFile {
     type T = BufReader<Span>;
 
@@ -47,17 +34,21 @@ impl ChunkReader for SharedFile {
     }
 
     fn get_bytes(&self, start: u64, len: usize) -> Result<bytes::Bytes, ParquetError> {
-        if start.saturating_add(len as u64) > self.len {
-            return Err(ParquetError::EOF(format!("{len} bytes at offset {start} lie past the end of the file")));
-        }
-        let mut bytes = vec![0; len];
-        self.file.read_into(&mut bytes, start).map_err(|error| ParquetError::External(Box::new(error)))?;
-        Ok(bytes.into())
+        let bytes = self.read(start..start.saturating_add(len as u64));
+        bytes
+            .map(bytes::Bytes::from_owner)
+            .map_err(|error| ParquetError::External(Box::new(std::io::Error::other(error))))
+    }
+}
+
+impl Length for SharedFile {
+    fn len(&self) -> u64 {
+        self.len
     }
 }
 
 pub(crate) fn open(source: &Source) -> Result<Box<dyn Table>> {
-    let file = SharedFile { file: source.open_plain()?, len: source.len };
+    let file = SharedFile::open(source)?;
     let metadata = ArrowReaderMetadata::load(&file, ArrowReaderOptions::new()).map_err(from_parquet_error)?;
     Ok(Box::new(ParquetFile { file, metadata }))
 }
@@ -69,6 +60,13 @@ impl Table for ParquetFile {
 
     fn parts(&self) -> usize {
         self.metadata.metadata().num_row_groups()
+    }
+
+    /// A reader holds a page and a dictionary of every column.
+    fn part_bytes(&self) -> u64 {
+        const COLUMN_BYTES: i64 = 2 << 20;
+        let chunks = self.metadata.metadata().row_groups().iter().take(1).flat_map(|group| group.columns());
+        chunks.map(|chunk| chunk.uncompressed_size().clamp(0, COLUMN_BYTES) as u64).sum()
     }
 
     fn read(&self, part: usize, fields: &[usize], progress: &Progress, emit: Emit<'_, RecordBatch>) -> Result<()> {

@@ -31,6 +31,7 @@ pub(crate) fn decode(bytes: Stream, label: Option<&str>) -> Result<Stream> {
 pub(super) struct Chunk {
     pub(super) bytes: Vec<u8>,
     pub(super) first_line: u64,
+    pub(super) line_ends: u64,
 }
 
 impl Chunk {
@@ -139,8 +140,9 @@ impl Chunks {
         let mut rest = Vec::with_capacity(CHUNK_BYTES);
         rest.extend_from_slice(&self.pending[len..]);
         self.pending.truncate(len);
-        let chunk = Chunk { bytes: std::mem::replace(&mut self.pending, rest), first_line: self.line };
-        self.line += count_line_ends(&chunk.bytes);
+        let line_ends = count_line_ends(&self.pending);
+        let chunk = Chunk { bytes: std::mem::replace(&mut self.pending, rest), first_line: self.line, line_ends };
+        self.line += line_ends;
         chunk
     }
 

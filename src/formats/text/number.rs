@@ -49,15 +49,15 @@ impl Number {
     }
 }
 
-/// An optional minus and up to 18 digits, which is nearly every integer.
+/// An optional minus and up to 19 digits that fit an `i64`, which is nearly every integer.
 #[inline]
 pub(super) fn short_integer(text: &[u8]) -> Option<i64> {
     let (sign, digits) = text.strip_prefix(b"-").map_or((1, text), |digits| (-1, digits));
-    if !(1..=18).contains(&digits.len()) {
+    if !(1..=19).contains(&digits.len()) {
         return None;
     }
-    let add_digit = |value: i64, byte: &u8| byte.is_ascii_digit().then(|| value * 10 + i64::from(byte - b'0'));
-    digits.iter().try_fold(0, add_digit).map(|value| sign * value)
+    let add_digit = |value: u64, byte: &u8| byte.is_ascii_digit().then(|| value * 10 + u64::from(byte - b'0'));
+    Some(sign * i64::try_from(digits.iter().try_fold(0, add_digit)?).ok()?)
 }
 
 /// A plain number small enough that an integer is exact, which is nearly every float.

@@ -249,7 +249,7 @@ fn count_header_rows(sample: &Sample<'_>, first: usize, notices: &mut Vec<Error>
     let counted: Option<Vec<i64>> = top.cells().filter(|cell| is_value(cell)).map(number::short_integer).collect();
     let counts_up = counted.is_some_and(|counted| {
         let can_start = (counted[0] == 0 && counted.len() > 1) || (1800..2200).contains(&counted[0]);
-        can_start && counted.windows(2).all(|pair| pair[1] == pair[0] + 1)
+        can_start && counted.windows(2).all(|pair| pair[0].checked_add(1) == Some(pair[1]))
     });
     let is_like_rows_below = |column| {
         let is_integer = |row: &Row<'_>| number::short_integer(row.cell(column)).is_some();

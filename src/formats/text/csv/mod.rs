@@ -135,7 +135,7 @@ impl<'a> CsvImporter<'a> {
             let dialect: Dialect = layout.dialect;
             let table = Arc::new(Table { source, layout, positions });
             let mut chunks = chunks.rest(move |text| dialect.after_last_record(text));
-            let first = chunks.next().unwrap_or(Ok(Chunk { bytes: Vec::new(), first_line: 1 }));
+            let first = chunks.next().unwrap_or(Ok(Chunk { bytes: Vec::new(), first_line: 1, line_ends: 0 }));
             Ok([first]
                 .into_iter()
                 .chain(chunks)
@@ -171,7 +171,7 @@ impl<'a> CsvImporter<'a> {
     }
 
     fn convert(&self, table: &Table<'_>, chunk: &Chunk, plan: &Plan, types: &[CellType]) -> Result<Converted> {
-        let capacity = (count_line_ends(&chunk.bytes) as usize + 1).min(chunk.bytes.len() / types.len().max(1));
+        let capacity = (chunk.line_ends as usize + 1).min(chunk.bytes.len() / types.len().max(1));
         let mut columns: Vec<_> = types.iter().map(|&cell_type| CellColumn::new(cell_type, capacity)).collect();
         let (mut scratch, mut last_row) = (Vec::new(), (Field::EMPTY, 0));
         let bare_rows = self.for_each_row(table, chunk, |fields, line| {
