@@ -58,6 +58,7 @@ def main(path: str, row_bytes: int, batch_size: int, library: str) -> None:
         if len(candidates) > 1:
             print(f"DataLoader, seconds an epoch by workers: {seconds}", file=sys.stderr)
         candidates = [min(seconds, key=seconds.__getitem__)]
+        time.sleep(0.1)  # PyTorch's threads spin for a while, which would slow the next contender.
         print(seconds[candidates[0]], flush=True)
 
 

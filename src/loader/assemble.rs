@@ -18,8 +18,13 @@ pub(super) struct Destination<S: Space> {
     pub(super) open: Box<dyn Fn(usize) -> Assemblers<S> + Send + Sync>,
     /// The structure of a dataset whose values stay on the device, and its size.
     pub(super) resident: Option<(Arc<Part>, u64)>,
-    /// Bounds the number of buffers in flight when batches are small.
-    pub(super) most_steps_per_job: u64,
+    pub(super) job_size: JobSize,
+}
+
+/// How much a gatherer makes before it hands anything over.
+pub(super) struct JobSize {
+    pub(super) bytes: u64,
+    pub(super) most_steps: u64,
 }
 
 impl Destination<Host> {
@@ -28,7 +33,8 @@ impl Destination<Host> {
             let pool = Pool::host(idle_bytes);
             Arc::new(move || Ok(Box::new(HostAssembler { pool: pool.clone(), batches: VecDeque::new() })))
         });
-        Self { open, resident: None, most_steps_per_job: 256 }
+        // Large enough to hide the cost of waking a thread, and small enough to stay in cache until it is used.
+        Self { open, resident: None, job_size: JobSize { bytes: 1 << 20, most_steps: 256 } }
     }
 }
 

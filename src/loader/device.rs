@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::allowance::{Allowance, Side};
-use super::assemble::{Assembler, Assemblers, Destination, Target, Values, assemble};
+use super::assemble::{Assembler, Assemblers, Destination, JobSize, Target, Values, assemble};
 use super::feed::Draw;
 use super::part::Part;
 use super::resident::Resident;
@@ -20,8 +20,8 @@ use crate::{Batch, Column, DType, Dataset, MallocResource, RefResourceView, RefR
 
 /// The driver sends this much from ordinary memory without waiting, and pinning it would cost more than it saves.
 const UNPINNED_BYTES: usize = 64 << 10;
-/// Each buffer in flight is an allocation by the driver, which is slow to make and to free.
-const MOST_STEPS_PER_JOB: u64 = 16;
+/// Long enough that waiting for the copies costs little, and with few buffers: the driver is slow to make and free them.
+const JOB_SIZE: JobSize = JobSize { bytes: 4 << 20, most_steps: 16 };
 
 impl Loader<Device> {
     /// As [`Loader::new`], with batches in the memory of `device`. Columns cross the bus in their stored type and are
@@ -64,7 +64,7 @@ fn destination(
                 as Box<dyn Assembler<Device>>)
         }) as Assemblers<Device>
     });
-    Destination { open, resident: structure, most_steps_per_job: MOST_STEPS_PER_JOB }
+    Destination { open, resident: structure, job_size: JOB_SIZE }
 }
 
 fn staging_buffer(device: Device, len: usize) -> Result<Box<dyn Resource>> {

@@ -53,6 +53,8 @@ pub(super) struct Exchange<T> {
 struct Board<T> {
     loads: VecDeque<Arc<Held>>,
     unfinished_loads: usize,
+    /// The most loads that may run at once.
+    most_loads: usize,
     jobs: VecDeque<Job>,
     unfinished_jobs: usize,
     /// One for each job that is claimed and not yet collected.
@@ -77,6 +79,10 @@ struct Outcome<T> {
 }
 
 impl<T> Board<T> {
+    fn may_load(&self) -> bool {
+        self.unfinished_loads - self.loads.len() < self.most_loads
+    }
+
     fn has_come(&self, event: Await) -> bool {
         match event {
             Await::Backlog(jobs) => self.unfinished_jobs <= jobs,
@@ -96,6 +102,7 @@ impl<T> Exchange<T> {
         let board = Board {
             loads: VecDeque::new(),
             unfinished_loads: 0,
+            most_loads: usize::MAX,
             jobs: VecDeque::new(),
             unfinished_jobs: 0,
             outcomes: VecDeque::new(),
@@ -170,7 +177,7 @@ impl<T> Exchange<T> {
         let mut board = self.lock();
         board.loads.push_back(piece);
         board.unfinished_loads += 1;
-        if board.idle_readers > 0 {
+        if board.idle_readers > 0 && board.may_load() {
             drop(board);
             self.readers.notify_one();
         }
@@ -214,7 +221,9 @@ impl<T> Exchange<T> {
         let mut board = self.lock();
         loop {
             self.check_running()?;
-            if let Some(piece) = board.loads.pop_front() {
+            if board.may_load()
+                && let Some(piece) = board.loads.pop_front()
+            {
                 return Ok(piece);
             }
             board.idle_readers += 1;
@@ -223,8 +232,12 @@ impl<T> Exchange<T> {
         }
     }
 
-    pub(super) fn finish_load(&self) {
+    /// Also sets how many loads may run at once from now on.
+    pub(super) fn finish_load(&self, most_loads: usize) {
         let mut board = self.lock();
+        if std::mem::replace(&mut board.most_loads, most_loads) < most_loads {
+            self.readers.notify_all();
+        }
         board.unfinished_loads -= 1;
         if matches!(board.planner_awaits, Some(Await::Loads)) {
             self.announce(board);

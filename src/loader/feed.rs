@@ -39,6 +39,10 @@ impl Held {
         self.first_place.is_some()
     }
 
+    pub(super) fn is_begun(&self) -> bool {
+        self.slot.lock().unwrap_or_else(PoisonError::into_inner).is_none()
+    }
+
     pub(super) fn is_read(&self) -> bool {
         self.parts.get().is_some()
     }

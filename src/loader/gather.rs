@@ -13,8 +13,8 @@ use crate::sys::prefetch;
 use crate::{RefResourceView, RefResourceViewMut, Result};
 
 const CACHE_LINE: usize = 64;
-/// About what a core can have in flight.
-const PREFETCH_AHEAD_BYTES: usize = 2048;
+/// Far enough to hide a miss of the address translation too.
+const PREFETCH_AHEAD_BYTES: usize = 8 << 10;
 /// The hardware takes over within a longer source.
 const PREFETCHED_PER_SOURCE: usize = 512;
 

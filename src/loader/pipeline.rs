@@ -121,7 +121,9 @@ fn read<T>(shared: &Shared, exchange: &Exchange<T>) -> Result<()> {
     loop {
         // The piece is let go before the load counts as finished, since the planner then expects its slot back.
         shared.feed.prepare(&shared.source, &*exchange.next_load()?);
-        exchange.finish_load();
+        // Copying from the page cache takes a core, which waiting for a disk does not.
+        let Plan { readers, cached_readers, .. } = shared.plan;
+        exchange.finish_load(if shared.source.reads_are_cached() { cached_readers } else { readers });
     }
 }
 
@@ -138,8 +140,9 @@ fn gather<S: Space>(shared: &Shared, exchange: &Exchange<Batch<S>>, assemblers: 
                 None => assembler.insert(assemblers()?),
             };
             if shared.arena.is_some() {
-                // Piece by piece, so that a stop waits for one read and not for a whole window.
-                for piece in job.pieces.iter().filter(|piece| !piece.is_read()) {
+                // Piece by piece, so that a stop waits for one read. First come those that no other thread is reading.
+                let unread = || job.pieces.iter().filter(|piece| !piece.is_read());
+                for piece in unread().filter(|piece| !piece.is_begun()).chain(unread()) {
                     exchange.check_running()?;
                     shared.feed.prepare(&shared.source, piece);
                 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::assemble::Destination;
+use super::assemble::{Destination, JobSize};
 use super::options::{LoaderOptions, Shuffle};
 use super::order::{Chunks, Scheme, Steps};
 use super::pages::{PageMap, can_map};
@@ -20,11 +20,12 @@ const DEFAULT_MAX_THREADS: usize = 16;
 /// Enough reads in flight to keep a solid-state disk busy: these many bytes, within these numbers of reads.
 const BYTES_IN_FLIGHT: u64 = 8 << 20;
 const READS_IN_FLIGHT: (u64, u64) = (16, 32);
-/// Large enough to hide the cost of waking a thread, and small enough to stay in cache until it is used.
-const JOB_BYTES: u64 = 1 << 20;
-/// What is read ahead on top of the next chunk of every lane.
+/// How much of a mapped dataset is warmed at a time when it is read in order.
+const WARMED_BYTES: u64 = 1 << 20;
+/// What is read ahead at least, if the budget has room.
 const READ_AHEAD_BYTES: u64 = 32 << 20;
 const MAX_READ_AHEAD_SLOTS: u64 = 16 << 10;
+const MAX_BACKLOG: u64 = 4096;
 /// From this size a slot has room to read whole blocks in place.
 const IN_PLACE_BYTES: u64 = 64 << 10;
 
@@ -48,6 +49,8 @@ pub(super) enum Supply {
 pub(super) struct Slots {
     pub(super) count: usize,
     pub(super) bytes: usize,
+    /// The most jobs planned ahead. The slots that they leave untouched are for the start of the next epoch.
+    pub(super) backlog: usize,
     /// See [`Cut::large_rows`].
     pub(super) large_rows: Arc<[(u64, u64)]>,
     /// In order, a rank among several reads only its own rows, if that skips whole blocks.
@@ -63,6 +66,8 @@ pub(super) struct Plan {
     pub(super) supply: Supply,
     pub(super) gatherers: usize,
     pub(super) readers: usize,
+    /// How many of those work at once while the page cache has the data. Gatherers do the rest of the copying.
+    pub(super) cached_readers: usize,
     pub(super) steps_per_job: u64,
     /// What one batch is expected to take, and the scratch space of a job.
     pub(super) batch_bytes: usize,
@@ -101,7 +106,8 @@ impl Plan {
         let rows =
             if source.selection.repeated.is_some() { steps.batch_size } else { steps.batch_size.min(source.rows) };
         let batch_bytes = expected_batch_bytes(source, totals, rows);
-        let steps_per_job = (JOB_BYTES.min(budget / 64) / batch_bytes).clamp(1, destination.most_steps_per_job);
+        let JobSize { bytes: job_target, most_steps } = destination.job_size;
+        let steps_per_job = ((job_target.min(budget / 64) + batch_bytes / 2) / batch_bytes).clamp(1, most_steps);
         let job_overhead_bytes = rows * BYTES_PER_DRAWN_ROW;
         let job_bytes = (steps_per_job * batch_bytes).saturating_add(job_overhead_bytes);
 
@@ -119,9 +125,10 @@ impl Plan {
             held.bytes
         );
 
-        // Slots want most of what is left. Each byte for waiting batches, or for ragged outliers, is needed twice over.
+        // Slots have the first claim on what is left. Each byte for waiting batches, or for ragged outliers, is needed twice over.
         let mut spare = budget.saturating_sub(least);
-        let ready_share = if held.slot_bytes > 0 { spare / 8 } else { spare / 3 };
+        let for_slots = if held.slot_bytes > 0 { READ_AHEAD_BYTES } else { 0 };
+        let ready_share = (spare.saturating_sub(for_slots) / 3).max(spare / 8);
         let ready_bytes = job_bytes.saturating_mul(2 * gatherers + 1).min(ready_share);
         spare -= 2 * ready_bytes;
         let mut outlier_bytes = match (source.selection.is_ragged(), held.slot_bytes) {
@@ -142,7 +149,10 @@ impl Plan {
                 }
                 let mean_row_bytes = totals.held_bytes(source) / source.rows;
                 let skipped = (steps.global_size() - steps.batch_size).saturating_mul(mean_row_bytes);
+                let lead_bytes = (2 * READ_AHEAD_BYTES).max(2 * readers * held.slot_bytes);
+                let backlog = lead_bytes / (steps_per_job * rows).saturating_mul(mean_row_bytes).max(1);
                 let slots = Slots {
+                    backlog: (backlog.min(MAX_BACKLOG) + gatherers + 2) as usize,
                     count: count as usize,
                     bytes: held.slot_bytes as usize,
                     large_rows: cut.large_rows.into(),
@@ -162,6 +172,7 @@ impl Plan {
             supply,
             gatherers: gatherers as usize,
             readers: readers as usize,
+            cached_readers: gatherers.div_ceil(8) as usize,
             steps_per_job,
             batch_bytes: batch_bytes as usize,
             job_overhead_bytes: job_overhead_bytes as usize,
@@ -228,7 +239,9 @@ impl Layout {
         let scheme = match state.shuffle {
             _ if is_full => Scheme::Full { row_by_row: false },
             // These chunks only pace the warming of pages, so the mean size will do.
-            Shuffle::None => Scheme::InOrder(Chunks::even(source.rows, totals.decoded_bytes / source.rows, JOB_BYTES)),
+            Shuffle::None => {
+                Scheme::InOrder(Chunks::even(source.rows, totals.decoded_bytes / source.rows, WARMED_BYTES))
+            }
             _ => Scheme::Window { chunks: cut()?.chunks, lanes: state.lanes },
         };
         Ok(Self::Whole { scheme, supply, bytes })

@@ -11,8 +11,7 @@ use super::plan::Supply;
 use crate::error::{ensure, err};
 use crate::{RefResourceViewMut, Result};
 
-/// The most jobs planned ahead, where slots do not set the limit first.
-const BACKLOG_WITH_SLOTS: usize = 4096;
+/// The most jobs planned ahead where nothing is read into slots.
 const BACKLOG_WITHOUT_SLOTS: usize = 128;
 
 /// Consecutive steps of one epoch, for one gatherer.
@@ -69,7 +68,7 @@ impl<'a, T> Planner<'a, T> {
     fn plan_epoch(&mut self, seed: u64, epoch: u64, mut position: u64, early_jobs: Option<u64>) -> Result<()> {
         let plan = &self.shared.plan;
         let order = Arc::new(plan.scheme.order(plan.steps.rows, seed, epoch));
-        let backlog = if self.shared.arena.is_some() { BACKLOG_WITH_SLOTS } else { BACKLOG_WITHOUT_SLOTS };
+        let backlog = if let Supply::Pieces(slots) = &plan.supply { slots.backlog } else { BACKLOG_WITHOUT_SLOTS };
         let first_job = self.jobs_queued;
         while plan.steps.left_after(position) > 0 {
             // The first jobs are short, so that the first batch waits for no other.
@@ -86,7 +85,7 @@ impl<'a, T> Planner<'a, T> {
             });
             self.jobs_queued += 1;
             if self.exchange.queue_job(job) >= backlog {
-                self.exchange.wait_for(Await::Backlog(backlog / 2))?;
+                self.exchange.wait_for(Await::Backlog(backlog - backlog.div_ceil(4)))?;
             }
             if early_jobs == Some(self.jobs_queued - first_job) {
                 self.exchange.wait_for(Await::Collected(first_job))?;

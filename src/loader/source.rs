@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
 use super::options::LoaderOptions;
 use super::pages::{PageAt, PageMap};
@@ -21,6 +21,10 @@ pub(super) const USUAL_BLOCK_BYTES: usize = 16 << 10;
 /// A range that cannot be read where it is to stay passes through scratch space, this much at a time.
 pub(super) const SCRATCH_STEP_BYTES: usize = 256 << 10;
 
+/// After this many reads of this size from the page cache, and none from the disk, the data counts as cached.
+const CACHED_STREAK: u32 = 64;
+const TELLING_READ_BYTES: usize = 32 << 10;
+
 #[derive(Debug)]
 pub(super) struct Source {
     pub(super) dataset: Dataset,
@@ -31,6 +35,8 @@ pub(super) struct Source {
     item_pages: Option<Arc<PageMap>>,
     scratch: Pool,
     bytes_read: AtomicU64,
+    /// How many large reads in a row the page cache has served, up to [`CACHED_STREAK`].
+    cached_streak: AtomicU32,
 }
 
 /// A range of a segment that one of a run's parts needs.
@@ -69,7 +75,15 @@ impl Source {
         let units = item_pages.as_ref().map_or(dataset.rows(), |pages| pages.units());
         let rows = units.checked_sub(selection.units_per_row()).map_or(0, |spare| spare / selection.stride() + 1);
         let scratch = Pool::host(Self::idle_scratch(options.memory_budget as u64) as usize);
-        Ok(Self { dataset: dataset.clone(), selection, rows, item_pages, scratch, bytes_read: AtomicU64::new(0) })
+        Ok(Self {
+            dataset: dataset.clone(),
+            selection,
+            rows,
+            item_pages,
+            scratch,
+            bytes_read: AtomicU64::new(0),
+            cached_streak: AtomicU32::new(0),
+        })
     }
 
     /// The most bytes of scratch space that are kept for reuse.
@@ -79,6 +93,10 @@ impl Source {
 
     pub(super) fn bytes_read(&self) -> u64 {
         self.bytes_read.load(Relaxed)
+    }
+
+    pub(super) fn reads_are_cached(&self) -> bool {
+        self.cached_streak.load(Relaxed) == CACHED_STREAK
     }
 
     pub(super) fn count_read(&self, bytes: usize) {
@@ -187,7 +205,16 @@ impl Source {
     /// Mapped pages would count against the budget in spans that the kernel chooses, so cached bytes are copied too.
     fn access(&self, file: &DataFile, request: &Request<'_>) -> Access {
         let start = request.segment.span().start + request.range.start as u64;
-        match file.bulk_access(start..start + request.range.len() as u64) {
+        let access = file.bulk_access(start..start + request.range.len() as u64);
+        if request.range.len() >= TELLING_READ_BYTES {
+            let is_cached = access == Access::Mapped
+                && file
+                    .mapped_resource()
+                    .is_some_and(|mapping| mapping.is_cached(start as usize..start as usize + request.range.len()));
+            let streak = if is_cached { self.cached_streak.load(Relaxed) + 1 } else { 0 };
+            self.cached_streak.store(streak.min(CACHED_STREAK), Relaxed);
+        }
+        match access {
             Access::Direct => Access::Direct,
             Access::Mapped | Access::Buffered => Access::Buffered,
         }

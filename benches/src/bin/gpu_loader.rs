@@ -50,9 +50,8 @@ fn main() -> Outcome {
             ("full shuffle, batch 1,024, a later epoch", epochs(&full)?),
             ("opening and the first epoch", Box::new(|| time(|| drain(&mut open(&full).unwrap()).unwrap()))),
             ("batch 256", epochs(&small)?),
-            ("batch 16", epochs(&LoaderOptions::new(16).shuffle(Shuffle::Full))?),
+            ("batch 64", epochs(&LoaderOptions::new(64).shuffle(Shuffle::Full))?),
             ("4 threads", epochs(&full.clone().threads(4))?),
-            ("8 threads", epochs(&full.clone().threads(8))?),
             ("converted to f16", epochs(&converted)?),
             ("resident", epochs_of(Loader::resident_on(&Dataset::open(&path)?, &full, device)?)),
         ];
@@ -62,7 +61,6 @@ fn main() -> Outcome {
         let runs = vec![
             ("window shuffle, 4 times the budget, a later epoch", epochs(&LoaderOptions::new(BATCH))?),
             ("batch 256", epochs(&LoaderOptions::new(256))?),
-            ("8 threads", epochs(&LoaderOptions::new(BATCH).threads(8))?),
             ("a budget that holds the data", epochs(&LoaderOptions::new(BATCH).memory_budget(2560 * MIB).lanes(128))?),
         ];
         measure("window", runs)?;

@@ -4,11 +4,10 @@ use std::fs::File;
 use std::io::Read;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use resview::loader::{Loader, LoaderOptions, Shuffle};
-use resview::{Dataset, MallocResource, RefResourceViewMut};
+use resview::{Dataset, RefResourceViewMut};
 use resview_benches::{Outcome, check_detects_damage, compare, evict, peak_rss_mib, reset_peak_rss, time, wanted};
 
 use crate::BATCH;
@@ -46,13 +45,13 @@ fn cold<T>(path: &Path, work: impl FnOnce() -> resview::Result<T>) -> (f64, f64)
 /// The whole file in order, by direct reads into huge pages.
 fn read_directly(path: &Path, threads: usize, read_bytes: usize) -> resview::Result<()> {
     let (file, next) = (File::options().read(true).custom_flags(libc::O_DIRECT).open(path)?, AtomicU64::new(0));
-    let read = || -> resview::Result<()> {
-        let mut buffer = RefResourceViewMut::new(Arc::new(MallocResource::zeroed(read_bytes.max(2 * MIB))?))?;
-        while file.read_at(&mut buffer[..read_bytes], next.fetch_add(read_bytes as u64, Relaxed))? > 0 {}
+    let mut memory = RefResourceViewMut::<u8>::zeroed(threads * read_bytes)?;
+    let read = |buffer: &mut [u8]| -> resview::Result<()> {
+        while file.read_at(buffer, next.fetch_add(read_bytes as u64, Relaxed))? > 0 {}
         Ok(())
     };
     std::thread::scope(|scope| {
-        let readers: Vec<_> = (0..threads).map(|_| scope.spawn(read)).collect();
+        let readers: Vec<_> = memory.chunks_mut(read_bytes).map(|buffer| scope.spawn(|| read(buffer))).collect();
         readers.into_iter().try_for_each(|reader| reader.join().unwrap())
     })
 }
@@ -61,7 +60,7 @@ fn epoch(case: &str, path: &Path, budget: usize) -> Outcome {
     let options = LoaderOptions::new(BATCH).memory_budget(budget * MIB);
     evict(path)?;
     check_detects_damage(path, 101 << 20, || drain(&mut open(path, &options)?))?;
-    let mut peak = 0f64;
+    let (mut peak, chunk_bytes) = (0f64, budget * MIB / 512);
     let mut load = || {
         let (seconds, resident) =
             cold(path, || open(path, &options).and_then(|mut loader| Ok((drain(&mut loader)?, loader))));
@@ -76,7 +75,9 @@ fn epoch(case: &str, path: &Path, budget: usize) -> Outcome {
         &mut [
             ("window shuffle", &mut load),
             ("sequential direct I/O, 8 threads of 1 MiB", &mut || cold(path, || read_directly(path, 8, MIB)).0),
-            ("sequential direct I/O, 16 threads of 4 MiB", &mut || cold(path, || read_directly(path, 16, 4 * MIB)).0),
+            ("the same in reads of one chunk, on 32 threads", &mut || {
+                cold(path, || read_directly(path, 32, chunk_bytes)).0
+            }),
         ],
     );
     println!("  peak RSS of the process: {peak:.0} MiB");
