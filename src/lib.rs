@@ -33,6 +33,8 @@
 //! | Import and export | `formats`, with a feature for each format |
 //! | Use other crates' types | [`interop`], with a feature for each crate |
 #![deny(unsafe_code)]
+// The lower layers serve every feature, so only the full build can tell what is unused.
+#![cfg_attr(not(feature = "full"), allow(dead_code, unused_imports))]
 
 #[cfg(not(all(target_endian = "little", target_pointer_width = "64")))]
 compile_error!("resview needs a 64-bit little-endian target: its views point straight at little-endian file contents");

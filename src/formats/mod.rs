@@ -19,7 +19,7 @@
 //! ```
 #![cfg(feature = "formats")]
 // Much of what the formats share is used by only some of them.
-#![cfg_attr(not(feature = "full"), allow(dead_code, unused_imports, unused_variables))]
+#![cfg_attr(not(feature = "full"), allow(unused_variables))]
 
 mod arrays;
 #[cfg(any(feature = "arrow-ipc", feature = "parquet"))]
