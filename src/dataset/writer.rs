@@ -33,7 +33,13 @@ impl Writer {
 
     /// Starts a single-file dataset.
     pub fn create_with(path: impl AsRef<Path>, options: &WriteOptions) -> Result<Self> {
-        Self::over(StagedFile::create(path.as_ref())?, None, options)
+        let path = path.as_ref();
+        if path.is_dir() {
+            let cause =
+                "is a directory; to add to a dataset there, append, and to replace it, commit new parts with replace";
+            return Err(err!(InvalidArgument, "{cause}").in_file(path));
+        }
+        Self::over(StagedFile::create(path)?, None, options)
     }
 
     /// Starts adding to a directory dataset with the default options. A missing directory is made at once, and stays.

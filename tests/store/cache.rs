@@ -115,7 +115,7 @@ fn a_directory_stands_for_its_files_but_not_for_the_cache_among_them() {
 }
 
 #[test]
-fn an_incomplete_or_foreign_cache_is_rebuilt() {
+fn an_incomplete_or_unrecorded_cache_is_rebuilt() {
     let root = scratch();
     let path = root.path().join("cache.resv");
     let cache = Cache::new(&path);
@@ -128,6 +128,18 @@ fn an_incomplete_or_foreign_cache_is_rebuilt() {
     }
     assert_eq!(refresh(&cache), Some(Stale::Incomplete));
     assert_eq!(fs::read(&path).unwrap(), whole);
+}
+
+#[test]
+fn a_file_that_is_no_dataset_is_replaced_only_by_force() {
+    for text in ["a\n1\n".to_owned(), "a,b\n".repeat(100), "\0".repeat(100)] {
+        let root = scratch();
+        let path = write_source(&root.path().join("mine.csv"), &text);
+        let error = Cache::new(&path).open_or_build(|_| unreachable!()).unwrap_err();
+        assert_eq!((error.kind(), error.path()), (ErrorKind::InvalidArgument, Some(&*path)));
+        assert_eq!(fs::read_to_string(&path).unwrap(), text);
+        assert_eq!(refresh(&Cache::new(&path).force(true)), Some(Stale::Forced));
+    }
 }
 
 #[test]

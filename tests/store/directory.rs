@@ -242,7 +242,13 @@ fn single_files_and_directories_are_not_mixed_up() {
     assert!(Writer::append(&file).unwrap_err().to_string().contains("only a directory"));
     assert_eq!(Writer::create(&file).unwrap().finish_part().unwrap_err().kind(), ErrorKind::InvalidArgument);
     assert!(Dataset::open(root.path()).unwrap_err().to_string().contains("no manifest"));
-    assert_holds(&file, 0..5);
+    assert!(Writer::create(root.path()).unwrap_err().to_string().contains("append"));
+
+    let (single, mut writer) = (Dataset::open(&file).unwrap(), Writer::append(root.path().join("grown")).unwrap());
+    writer.set_schema(single.schema().clone()).unwrap();
+    single.scan(&ScanOptions::new()).unwrap().for_each(|page| writer.write(&page.unwrap()).unwrap());
+    writer.finish().unwrap();
+    assert_holds(&root.path().join("grown"), 0..5);
 }
 
 #[test]

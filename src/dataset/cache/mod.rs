@@ -137,7 +137,8 @@ impl Cache {
         Self { by_content, ..self }
     }
 
-    /// With `true`, builds even if the cache is fresh.
+    /// With `true`, builds even if the cache is fresh, and replaces a file that is no dataset or needs a newer
+    /// release.
     #[must_use]
     pub fn force(self, force: bool) -> Self {
         Self { force, ..self }
@@ -228,8 +229,14 @@ impl Cache {
     fn look(&self, survey: &Survey) -> Result<Found> {
         match self.open_matching(&survey.fingerprint) {
             Ok(Ok(_)) if self.force => Ok(Err(Stale::Forced)),
-            // A newer release's file is replaced only on request.
-            Err(error) if self.force && error.kind() == ErrorKind::Unsupported => Ok(Err(Stale::Forced)),
+            Err(error) if self.force && (error.kind() == ErrorKind::Unsupported || is_foreign(&error)) => {
+                Ok(Err(Stale::Forced))
+            }
+            Err(error) if is_foreign(&error) => {
+                let cause =
+                    "exists and is not a resview dataset; check the path, or remove the file or force the build";
+                Err(Error::new(ErrorKind::InvalidArgument, cause).in_file(&self.path))
+            }
             found => found,
         }
     }
@@ -246,6 +253,7 @@ impl Cache {
                 None => Err(Stale::Unrecorded),
             }),
             Err(error) if is_not_found(&error) => Ok(Err(Stale::Missing)),
+            Err(error) if is_foreign(&error) => Err(error),
             Err(error) => match error.kind() {
                 ErrorKind::Truncated | ErrorKind::Checksum | ErrorKind::Malformed => Ok(Err(Stale::Incomplete)),
                 _ => Err(error),
@@ -301,6 +309,11 @@ impl Cache {
             lost.unwrap_or_else(replaced).in_file(&self.path)
         })
     }
+}
+
+/// Whether a file failed to open for its very first bytes. It may be someone's only copy of other data.
+fn is_foreign(error: &Error) -> bool {
+    (error.kind(), error.offset()) == (ErrorKind::Malformed, Some(0))
 }
 
 fn is_not_found(error: &Error) -> bool {

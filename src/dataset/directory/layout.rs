@@ -53,8 +53,8 @@ impl Directory {
     /// Makes whatever is missing.
     pub(super) fn create(path: &Path) -> Result<Self> {
         if std::fs::metadata(path).is_ok_and(|existing| !existing.is_dir()) {
-            let error = err!(InvalidArgument, "is a file; only a directory dataset can be added to");
-            return Err(error.in_file(path));
+            let cause = "is a file, and only a directory dataset can be added to; append its rows to a new path first";
+            return Err(err!(InvalidArgument, "{cause}").in_file(path));
         }
         let directory = Self::at(path)?;
         [directory.parts(), directory.manifests()].iter().try_for_each(|new| create_directories(new)).in_file(path)?;
