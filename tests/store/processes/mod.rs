@@ -44,17 +44,13 @@ fn child(wrapper: &[&str], role: &str, directory: &Path) -> Command {
     command
 }
 
-thread_local!(static TEST_NAME: std::cell::RefCell<String> = const { std::cell::RefCell::new(String::new()) });
-
+/// The harness names a test's thread after it.
 fn test_name() -> String {
-    TEST_NAME.with_borrow(String::clone)
+    std::thread::current().name().unwrap().to_owned()
 }
 
 /// Starts each test that has children. In a child it runs `act` with the role and the directory, and exits.
 fn act_if_child(act: impl FnOnce(&str, &Path) -> resview::Result<()>) {
-    // The type of the caller's closure is named after the test.
-    let path = std::any::type_name_of_val(&act).split_once("::").unwrap().1;
-    TEST_NAME.set(path.strip_suffix("::{{closure}}").expect("the test passes a closure").to_owned());
     let (Ok(role), Some(directory)) = (std::env::var(ROLE), std::env::var_os(DIRECTORY)) else { return };
     let outcome = act(&role, Path::new(&directory));
     eprint!("{}", outcome.as_ref().map_or_else(ToString::to_string, |()| DONE.to_owned()));
