@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use super::lock::is_held;
+use super::lock::{LOCK_SUFFIX, is_held};
 use super::{hidden_prefix, list};
 
 const SUFFIX: &str = ".resv-tmp";
@@ -34,6 +34,11 @@ fn machine() -> u32 {
 /// How this machine's temporary files end.
 pub(super) fn temporary_suffix() -> String {
     format!(".{:08x}{SUFFIX}", machine())
+}
+
+/// Whether a name is that of some writer's temporary file or lock.
+pub(crate) fn is_transient(name: &[u8]) -> bool {
+    name.starts_with(b".") && [SUFFIX, LOCK_SUFFIX].iter().any(|suffix| name.ends_with(suffix.as_bytes()))
 }
 
 /// The time since the last write; zero for one in the future.

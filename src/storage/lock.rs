@@ -16,6 +16,13 @@ const SILENCE: Duration = Duration::from_secs(15);
 
 const LONGEST_PAUSE: Duration = Duration::from_millis(50);
 
+/// How often a lock may seem to have been removed just before it was taken. Some file systems give an open file and its
+/// name different numbers, and there it always seems so.
+const MOST_MISSES: u32 = 100;
+
+/// How the names of locks end.
+pub(crate) const LOCK_SUFFIX: &str = ".resv-lock";
+
 /// A locked file, removed on drop. It holds nothing where the file cannot be made.
 #[derive(Debug)]
 pub(crate) struct Turn {
@@ -35,17 +42,20 @@ impl Turn {
     pub(crate) fn wait(path: &Path, progress: &Progress) -> Result<Self> {
         let mut pause = Duration::from_micros(500);
         let mut last_sign = (None, Instant::now());
+        let mut misses = 0;
         loop {
             progress.advance(0)?;
             let Some(file) = open(path) else { return Ok(Self { _held: None }) };
             if !is_held(&file) {
-                if is_at(&file, path) {
+                if is_at(&file, path) || misses == MOST_MISSES {
                     let heartbeat = start_heartbeat(&file);
                     let held = Held { path: path.to_owned(), file, process: std::process::id(), heartbeat };
                     return Ok(Self { _held: Some(held) });
                 }
+                misses += 1;
                 continue;
             }
+            misses = 0;
             // Compared only with itself, so the machines' clocks need not agree.
             let sign = file.metadata().and_then(|metadata| metadata.modified()).ok();
             if sign != last_sign.0 {
@@ -91,7 +101,7 @@ fn start_heartbeat(file: &File) -> Option<(Sender<()>, JoinHandle<()>)> {
 }
 
 /// Whether `path` still names the open file, as far as the system tells.
-pub(super) fn is_at(file: &File, path: &Path) -> bool {
+fn is_at(file: &File, path: &Path) -> bool {
     match (file.metadata(), std::fs::metadata(path)) {
         #[cfg(unix)]
         (Ok(open), Ok(named)) => {

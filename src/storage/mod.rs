@@ -7,7 +7,7 @@ mod read_at;
 mod staged;
 
 pub(crate) use directories::{create_directories, list, sync_parent};
-pub(crate) use leftovers::{ABANDONED_AFTER, Leftover, age_of};
-pub(crate) use lock::Turn;
+pub(crate) use leftovers::{ABANDONED_AFTER, Leftover, age_of, is_transient};
+pub(crate) use lock::{LOCK_SUFFIX, Turn};
 pub(crate) use read_at::{DirectFile, ReadAt, open_regular};
 pub(crate) use staged::{StagedFile, hidden_prefix};

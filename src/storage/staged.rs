@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use tempfile::NamedTempFile;
 
 use super::leftovers::temporary_suffix;
-use super::lock::{is_at, is_held};
+use super::lock::is_held;
 use crate::error::{InFile, ensure, err};
 use crate::{Result, sys};
 
@@ -134,7 +134,7 @@ fn create_locked(target: &Path) -> Result<NamedTempFile> {
         // Windows would keep readers out from the rename until the unlock.
         let is_taken = cfg!(unix) && is_held(temporary.as_file());
         // Until it was locked, it looked like a leftover.
-        if !is_taken && is_at(temporary.as_file(), temporary.path()) {
+        if !is_taken && temporary.path().try_exists().unwrap_or(true) {
             return Ok(temporary);
         }
     }

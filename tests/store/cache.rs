@@ -115,6 +115,30 @@ fn a_directory_stands_for_its_files_but_not_for_the_cache_among_them() {
 }
 
 #[test]
+fn caches_inside_their_common_source_leave_each_other_fresh() {
+    let root = scratch();
+    let at = |name: &str| root.path().join(name);
+    let raw = write_source(&at("raw.txt"), "text");
+    let [train, test] = ["train.resv", "more/test.resv"].map(|name| Cache::new(at(name)).sources([root.path()]));
+    let build = |writer: &mut resview::Writer| {
+        // The other's lock and temporary file exist meanwhile.
+        assert_eq!(refresh(&test), Some(Stale::Missing));
+        writer.write(&batch(0..100))
+    };
+    train.open_or_build(build).unwrap();
+    assert_eq!([refresh(&test), refresh(&train)], [None, None]);
+
+    // A cache of something else may be what they are built from, and so may a peer that is named.
+    let changed = |path: &Path| Some(Stale::SourceChanged(path.to_owned()));
+    refresh(&Cache::new(at("raw.resv")).sources([raw]));
+    assert_eq!([refresh(&train), refresh(&test), refresh(&train)], [changed(root.path()), changed(root.path()), None]);
+    let test = test.sources([root.path(), &at("train.resv")]);
+    refresh(&test);
+    make_old(&at("train.resv"));
+    assert_eq!([refresh(&test), refresh(&train)], [changed(&at("train.resv")), None]);
+}
+
+#[test]
 fn an_incomplete_or_unrecorded_cache_is_rebuilt() {
     let root = scratch();
     let path = root.path().join("cache.resv");

@@ -10,9 +10,10 @@ use xxhash_rust::xxh3::{Xxh3, xxh3_128};
 
 use super::Stale;
 use crate::dataset::file::encoding::{Decoder, Encoder};
+use crate::dataset::{Files, IoMode, OpenOptions};
 use crate::error::{InFile, ensure};
 use crate::parallel::{cores, for_each_with};
-use crate::storage::{hidden_prefix, open_regular};
+use crate::storage::{is_transient, open_regular};
 use crate::{Progress, Result};
 
 const VERSION: u32 = 1;
@@ -75,7 +76,8 @@ impl Survey {
         ensure!(metadata.is_file() || metadata.is_dir(), InvalidArgument, "a source must be a file or a directory");
         let place = std::fs::canonicalize(source)?;
         ensure!(place != cache, InvalidArgument, "the cache would overwrite its own source");
-        let mut walk = Walk { cache, progress, ancestors: Vec::new(), files: Vec::new() };
+        let mut walk =
+            Walk { cache, holds_cache: cache.starts_with(&place), progress, ancestors: Vec::new(), files: Vec::new() };
         walk.visit(place.clone(), Vec::new(), &metadata)?;
         let mut stamp = Xxh3::new();
         for file in &walk.files {
@@ -85,13 +87,8 @@ impl Survey {
             };
             file.hash_into(&mut stamp, nanoseconds.to_le_bytes());
         }
-        let hash = |path: &Path| xxh3_128(path.as_os_str().as_encoded_bytes());
-        let place_from_cache = hash(&relative(&place, cache.parent().unwrap_or(cache)));
-        self.fingerprint.sources.push(Source {
-            absolute_place: hash(&place),
-            place_from_cache,
-            stamp: stamp.digest128(),
-        });
+        let [absolute_place, place_from_cache] = places(&place, cache);
+        self.fingerprint.sources.push(Source { absolute_place, place_from_cache, stamp: stamp.digest128() });
         self.files.push(walk.files);
         Ok(())
     }
@@ -153,9 +150,10 @@ fn hash_file(path: &Path, buffer: &mut [u8], progress: &Progress) -> Result<u128
     }
 }
 
-/// Collects a source's regular files in name order, following links and leaving out the cache's own.
+/// Collects a source's regular files in name order, following links and leaving out what builds change.
 struct Walk<'a> {
     cache: &'a Path,
+    holds_cache: bool,
     progress: &'a Progress,
     ancestors: Vec<PathBuf>,
     files: Vec<SourceFile>,
@@ -167,10 +165,26 @@ impl Walk<'_> {
         if metadata.is_dir() {
             return self.visit_directory(&path, &name).in_file(&path);
         }
-        if metadata.is_file() {
+        if metadata.is_file() && !(self.holds_cache && self.is_peer(&path)) {
             self.files.push(SourceFile { path, name, bytes: metadata.len(), modified: metadata.modified()? });
         }
         Ok(())
+    }
+
+    /// Whether a file is a cache of a directory that holds this cache. If each counted the other, neither would ever
+    /// be fresh.
+    fn is_peer(&self, path: &Path) -> bool {
+        let origin = || Files::open(path, &OpenOptions::new().io(IoMode::Read))?.get(0)?.origin();
+        let is_dataset = path.extension().is_some_and(|extension| extension == "resv");
+        let Some(recorded) = is_dataset.then(origin).and_then(|origin| Fingerprint::decode(&origin.ok()?)) else {
+            return false;
+        };
+        self.cache.ancestors().skip(1).map(|above| places(above, path)).any(|[absolute, from_cache]| {
+            recorded
+                .sources
+                .iter()
+                .any(|source| source.absolute_place == absolute || source.place_from_cache == from_cache)
+        })
     }
 
     fn visit_directory(&mut self, path: &Path, name: &[u8]) -> Result<()> {
@@ -181,11 +195,10 @@ impl Walk<'_> {
         let children = std::fs::read_dir(&path)?.map(|entry| Ok(entry?.file_name()));
         let mut children: Vec<OsString> = children.collect::<io::Result<_>>()?;
         children.sort_unstable();
-        let own_prefix = (self.cache.parent() == Some(&path)).then(|| hidden_prefix(self.cache));
         self.ancestors.push(path.clone());
         for child in children {
             let (child_path, child) = (path.join(&child), child.as_encoded_bytes());
-            if child_path == self.cache || own_prefix.as_ref().is_some_and(|own| child.starts_with(own.as_bytes())) {
+            if child_path == self.cache || is_transient(child) {
                 continue;
             }
             match std::fs::metadata(&child_path) {
@@ -198,6 +211,12 @@ impl Walk<'_> {
         self.ancestors.pop();
         Ok(())
     }
+}
+
+/// The hashes of a source's absolute path, and of the way to it from a cache's directory.
+fn places(source: &Path, cache: &Path) -> [u128; 2] {
+    [source, &relative(source, cache.parent().unwrap_or(cache))]
+        .map(|path| xxh3_128(path.as_os_str().as_encoded_bytes()))
 }
 
 /// An absolute path with the links among its directories resolved, as far as those exist.

@@ -9,7 +9,7 @@ use std::{fmt, io};
 use self::fingerprint::{Fingerprint, Survey};
 use super::{Dataset, OpenOptions, WriteOptions, Writer};
 use crate::error::{InFile, ensure, err};
-use crate::storage::{ABANDONED_AFTER, Leftover, Turn, create_directories, hidden_prefix};
+use crate::storage::{ABANDONED_AFTER, LOCK_SUFFIX, Leftover, Turn, create_directories, hidden_prefix};
 use crate::{Error, ErrorKind, Progress, Result};
 
 /// How much earlier than this process another machine may have started the same build, and written nothing since.
@@ -97,7 +97,7 @@ pub struct Cache {
 
 /// The lock that the builders of a cache share.
 pub(super) fn lock_path(cache: &Path) -> PathBuf {
-    cache.with_file_name(hidden_prefix(cache) + "resv-lock")
+    cache.with_file_name(hidden_prefix(cache) + LOCK_SUFFIX.trim_start_matches('.'))
 }
 
 /// The cache, or the reason to build it.
@@ -118,7 +118,10 @@ impl Cache {
         }
     }
 
-    /// The files that the build reads, in order. A directory stands for every file below it. All must exist.
+    /// The files that the build reads, in order. All must exist.
+    ///
+    /// A directory stands for every file below it, apart from this cache and other caches that count this one among
+    /// their own source directories' files.
     #[must_use]
     pub fn sources(self, sources: impl IntoIterator<Item = impl AsRef<Path>>) -> Self {
         Self { sources: sources.into_iter().map(|source| source.as_ref().to_owned()).collect(), ..self }

@@ -10,7 +10,7 @@ use bytemuck::{Pod, Zeroable};
 
 use super::manifest::{Base, Entry, Manifest};
 use crate::error::{InFile, ensure, err};
-use crate::storage::{Turn, create_directories, list};
+use crate::storage::{LOCK_SUFFIX, Turn, create_directories, list};
 use crate::{Error, Progress, Result};
 
 const PART_SUFFIX: &str = ".resv";
@@ -83,7 +83,7 @@ impl Directory {
 
     /// The turn that commits and vacuums take.
     pub(crate) fn wait_for_turn(&self, progress: &Progress) -> Result<Turn> {
-        Turn::wait(&self.0.join(".resv-lock"), progress).in_file(&self.0)
+        Turn::wait(&self.0.join(LOCK_SUFFIX), progress).in_file(&self.0)
     }
 
     pub(crate) fn part_names(&self) -> Result<Vec<PartName>> {
