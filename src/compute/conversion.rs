@@ -19,6 +19,8 @@ impl Scaling {
     pub const NONE: Self = Self { scale: 1.0, bias: 0.0 };
 
     /// Multiplies by `scale`, then adds `bias`. Both must be finite.
+    ///
+    /// The arithmetic is in floating point, so it is refused from one 64-bit integer type to another.
     pub const fn new(scale: f64, bias: f64) -> Self {
         Self { scale, bias }
     }
@@ -73,6 +75,11 @@ impl Conversion {
         if from == to && !is_scaled {
             return Ok(copy);
         }
+        ensure!(
+            !is_scaled || [from, to].iter().any(|dtype| !matches!(dtype, DType::I64 | DType::U64)),
+            Unsupported,
+            "there is no scaling from {from} to {to}: it works in f64, which would lose their low digits"
+        );
         let reals = |dtype| match dtype {
             Complex64 => Some((F32, 2)),
             Complex128 => Some((F64, 2)),

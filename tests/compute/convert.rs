@@ -106,11 +106,12 @@ fn conversions() -> impl Iterator<Item = (DType, DType, Arithmetic, bool)> {
         let is_complex = [from, to].map(|dtype| real_part(dtype) != dtype);
         let is_bits = [from, to].iter().any(|dtype| matches!(dtype, DType::F8E4M3 | DType::F8E5M2));
         let has_arithmetic = is_complex[0] == is_complex[1] && !is_bits;
+        let scales = has_arithmetic && [from, to].iter().any(|dtype| !matches!(dtype, DType::I64 | DType::U64));
         let bias = if is_complex[0] { 0.0 } else { 0.25 };
         [
             (from, to, None, has_arithmetic || from == to),
-            (from, to, Some((1.0 / 255.0, bias)), has_arithmetic),
-            (from, to, Some((-2.5, 2.0 * bias)), has_arithmetic),
+            (from, to, Some((1.0 / 255.0, bias)), scales),
+            (from, to, Some((-2.5, 2.0 * bias)), scales),
         ]
     })
 }
