@@ -87,13 +87,15 @@ def ctrl_c(case: str, directory: Path) -> None:
     endless = np.broadcast_to(np.float32(1), (1 << 30, 64))
     dataset = resview.open(write(directory / "x.resv", endless[: 1 << 20]))
     indices = random.integers(len(dataset), size=1 << 24)
+    np.lib.format.open_memmap(directory / "x.npy", "w+", np.uint8, (4 << 30,))
     (directory / "x.csv").write_bytes(b"a,b\n" + b"1.5,2\n" * 60_000_000)
     calls = {
         "save": lambda: resview.save(directory / "y.resv", {"x": endless}),
         "write": lambda: write(directory / "y.resv", endless),
         "take": lambda: dataset.take(indices),
+        "load": lambda: resview.load(directory / "x.npy")["data"],
         "import_files": lambda: resview.import_files(directory / "x.csv", directory / "y.resv"),
-        "export": lambda: resview.export(dataset, directory / "y.csv"),
+        "export": lambda: resview.export(dataset, directory / "y.parquet"),
     }
     print(case)
     for name, call in calls.items():

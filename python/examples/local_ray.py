@@ -24,7 +24,9 @@ def cluster() -> Iterator[None]:
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as home:
         # Without this file, Ray asks the clouds' metadata addresses where it runs.
         Path(home, "ray_bootstrap_config.yaml").write_text("max_workers: 0\n")
-        with mock.patch.dict(os.environ, HOME=home, RAY_TMPDIR=home, RAY_USAGE_STATS_ENABLED="0"):
+        # The last of these applies to Linux too, where it stops Ray from looking for an outward address.
+        settings = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+        with mock.patch.dict(os.environ, HOME=home, RAY_TMPDIR=home, **settings):
             import ray
 
             ray.init(

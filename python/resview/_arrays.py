@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from . import _native
 from ._columns import position
-from ._dtypes import tag_of
+from ._dtypes import exact_array, tag_of
 from ._native import DeviceArray, HostArray
 
 # Input is copied in pieces of this size: it may change while it is written, and Ctrl-C is seen between pieces.
@@ -46,16 +46,6 @@ def as_array(value: Any) -> NDArray[Any] | DeviceArray:
 def on_host(value: Any) -> NDArray[Any]:
     array = as_array(value)
     return array.numpy() if isinstance(array, DeviceArray) else array
-
-
-def exact_array(value: Any) -> NDArray[Any]:
-    """As `np.asarray`, which would round integers that share a list with floats or that fit no one type."""
-    array = np.asarray(value)
-    if isinstance(value, list | tuple) and array.dtype.kind == "f" and (np.abs(array) >= 2.0**53).any():
-        for item in np.array(value, object).flat:
-            if isinstance(item, int | np.integer) and float(item) != int(item):
-                raise ValueError(f"the integer {item} would be rounded, since its list fits no integer type")
-    return array
 
 
 def _from_dlpack(value: Any) -> NDArray[Any] | DeviceArray:
@@ -93,7 +83,8 @@ def staged_indices(indices: Any, length: int) -> HostArray:
     """Indices from either end, as `uint64` from the start."""
     rows = on_host(indices)
     if rows.ndim != 1 or (rows.size and rows.dtype.kind not in "iuO"):
-        raise TypeError(f"indices must be a sequence of integers, not {rows.dtype}{list(rows.shape)}")
+        hint = "; for a mask, pass np.flatnonzero(mask)" if rows.dtype == bool else ""
+        raise TypeError(f"indices must be a sequence of integers, not {rows.dtype}{list(rows.shape)}{hint}")
     if rows.dtype.kind == "O":
         rows = np.array([position(row, length) for row in rows], np.uint64)
     if rows.size:

@@ -7,6 +7,9 @@ from itertools import pairwise
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
+
+from ._dtypes import exact_array
 
 
 class Masked(NamedTuple):
@@ -29,7 +32,7 @@ class Ragged:
     __slots__ = ("offsets", "valid", "values")
 
     def __init__(self, values: Any, offsets: Any, valid: Any = None) -> None:
-        self.values: Any = np.asarray(values) if isinstance(values, list) and _are_numbers(values) else values
+        self.values: Any = exact_array(values) if isinstance(values, list) and _are_numbers(values) else values
         self.offsets: Any = np.asarray(offsets) if isinstance(offsets, list | tuple | range) else offsets
         self.valid: Any = valid
 
@@ -52,13 +55,13 @@ class Ragged:
     def __iter__(self) -> Iterator[Any]:
         return map(self.__getitem__, range(len(self)))
 
-    def __getitem__(self, key: int | slice) -> Any:
-        """One row, which is `None` if it is missing, or a run of rows. Neither copies the values."""
-        if isinstance(key, slice):
-            start, stop, step = key.indices(len(self))
-            if step != 1:
-                raise ValueError("ragged rows can be sliced only with a step of 1")
+    def __getitem__(self, key: Any) -> Any:
+        """One row, which is `None` if it is missing; a slice, which shares the values; or rows by indices or a mask."""
+        if isinstance(key, slice) and key.step in (None, 1):
+            start, stop, _ = key.indices(len(self))
             return self._run(start, max(start, stop))
+        if isinstance(key, slice | list) or getattr(key, "ndim", 0) > 0:
+            return self._take(np.arange(len(self))[key.cpu().numpy() if hasattr(key, "cpu") else key])
         row = position(key, len(self))
         if self.valid is not None and not self.valid[row]:
             return None
@@ -73,6 +76,15 @@ class Ragged:
         offsets = self.offsets[start : stop + 1]
         valid = None if self.valid is None else self.valid[start:stop]
         return self._over(rows_of(self.values, int(offsets[0]), int(offsets[-1])), offsets - offsets[0], valid)
+
+    def _take(self, rows: NDArray[np.intp]) -> Self:
+        is_tensor = hasattr(self.offsets, "new_tensor")
+        old = np.asarray(self.offsets.cpu() if is_tensor else self.offsets, np.int64)
+        lengths = old[rows + 1] - old[rows]
+        offsets = np.concatenate([[0], np.cumsum(lengths)])
+        items = np.repeat(old[rows] - offsets[:-1], lengths) + np.arange(offsets[-1])
+        valid = None if self.valid is None else self.valid[rows]
+        return self._over(_at(self.values, items), self.offsets.new_tensor(offsets) if is_tensor else offsets, valid)
 
     def _over(self, values: Any, offsets: Any, valid: Any) -> Self:
         other = copy.copy(self)
@@ -89,27 +101,37 @@ class Ragged:
         return items
 
 
-class Binary(Ragged):
+class _Strings(Ragged):
+    __slots__ = ()
+
+    def __eq__(self, other: object) -> Any:
+        """With a string, a flag for each row, as in NumPy."""
+        if not isinstance(other, str | bytes):
+            return NotImplemented
+        return np.array([row == other for row in self.tolist()], bool)
+
+    def __ne__(self, other: object) -> Any:
+        return ~(self == other) if isinstance(other, str | bytes) else NotImplemented
+
+    def _items(self) -> Any:
+        return np.asarray(self.values).data
+
+
+class Binary(_Strings):
     """Byte strings. `values` holds them end to end as `uint8`, and a row is `bytes`."""
 
     __module__ = "resview"
     __slots__ = ()
 
-    def _items(self) -> Any:
-        return np.asarray(self.values).data
-
     def _row(self, items: Any) -> Any:
         return np.asarray(items).tobytes()
 
 
-class Text(Ragged):
+class Text(_Strings):
     """Strings. `values` holds their UTF-8 end to end as `uint8`, and a row is a `str`."""
 
     __module__ = "resview"
     __slots__ = ()
-
-    def _items(self) -> Any:
-        return np.asarray(self.values).data
 
     def _row(self, items: Any) -> Any:
         return str(items if isinstance(items, memoryview) else np.asarray(items).data, "utf-8")
@@ -151,9 +173,11 @@ def position(index: int, length: int) -> int:
 
 
 def rows_of(column: Any, start: int, stop: int) -> Any:
-    if isinstance(column, Masked):
-        return Masked(column.values[start:stop], column.valid[start:stop])
-    return column[start:stop]
+    return _at(column, slice(start, stop))
+
+
+def _at(column: Any, key: Any) -> Any:
+    return Masked(column.values[key], column.valid[key]) if isinstance(column, Masked) else column[key]
 
 
 def assemble(values: Any, offsets: list[Any], masks: list[Any], meaning: tuple[str, Any]) -> Any:

@@ -7,6 +7,7 @@ import numpy as np
 
 from . import _native
 from ._arrays import as_array, borrowed, on_host, staged
+from ._dataset import Dataset
 from ._native import Column, DeviceArray
 from ._rows import checked, length_of, naming, native_column
 
@@ -17,6 +18,8 @@ def copy_if(values: Any, mask: Any) -> Any:
     `values` is an array, filtered along its first dimension, a `Ragged`, or a dict of them. An array on a GPU is
     filtered there, and gives a `DeviceArray`; any other gives a NumPy array.
     """
+    if isinstance(values, Dataset):
+        raise TypeError("copy_if filters a batch, such as ds[:]; for a dataset, call take(np.flatnonzero(mask))")
     flags = as_array(mask)
     if isinstance(flags, np.ndarray):
         flags = np.ma.filled(flags.astype(bool) if flags.shape == (0,) else flags, False)

@@ -34,7 +34,7 @@ class Field:
     """The stored element type."""
     shape: tuple[int, ...]
     """The shape of one row, or of one item of a ragged row."""
-    depth: int
+    ragged_depth: int
     """The number of ragged levels. Text has one."""
     nullable: bool
     metadata: dict[str, str]
@@ -120,6 +120,10 @@ class Dataset:
     def __len__(self) -> int:
         return self._handle.rows
 
+    def __contains__(self, column: object) -> bool:
+        """Whether there is a column of this name."""
+        return column in self.schema
+
     def __getitem__(self, key: Any) -> Any:
         """`ds[a:b]` is a run of rows as read-only arrays, which within one page are views of the mapped file.
 
@@ -132,6 +136,8 @@ class Dataset:
             return self._handle.read(start, max(start, stop)) if step == 1 else self.take(np.arange(start, stop, step))
         if hasattr(key, "__index__") and getattr(key, "ndim", 0) == 0:
             return self.__getitems__([position(key, len(self))])[0]
+        if isinstance(key, list) and key and isinstance(key[0], str):
+            raise TypeError(f"to choose columns, call select({key!r})")
         if isinstance(key, tuple):
             raise TypeError('a dataset has one index; for rows of a column, write ds[a:b]["name"]')
         return self.take(key)
@@ -155,7 +161,7 @@ class Dataset:
         return Scan(self._handle, start, max(start, stop), count("memory_budget", memory_budget))
 
     def loader(self, batch_size: int = 256, **options: Unpack[LoaderOptions]) -> Loader:
-        """Shuffled batches, epoch after epoch. See `Loader` for the options."""
+        """Shuffled batches, epoch after epoch. `help(resview.Loader)` lists the options."""
         return Loader(self, batch_size, **options)
 
     def verify(self) -> None:

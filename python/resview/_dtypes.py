@@ -1,9 +1,11 @@
 """NumPy's dtypes and the format's type tags."""
 
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from . import _native
 
@@ -59,7 +61,25 @@ def tag_of(dtype: np.dtype[Any]) -> int:
 def tag_named(dtype: Any) -> int:
     """The tag of a NumPy or PyTorch dtype, or of a name such as "float32" or "bf16"."""
     if isinstance(dtype, str):
-        return _native.parse_dtype(dtype)
+        if dtype in ("i8", "u8"):
+            kind = "int" if dtype == "i8" else "uint"
+            raise ValueError(f'{dtype!r} is 8 bits in a schema but 8 bytes to NumPy; write "{kind}8" or "{kind}64"')
+        with suppress(ValueError):
+            return _native.parse_dtype(dtype)
     if type(dtype).__module__ == "torch":
         return _native.parse_dtype(str(dtype).removeprefix("torch."))
     return tag_of(np.dtype(dtype))
+
+
+def exact_array(value: Any) -> NDArray[Any]:
+    """As `np.asarray`, which would round integers that fit no one type, and wrap times of mixed units."""
+    array = np.asarray(value)
+    if isinstance(value, list | tuple) and array.dtype.kind == "f" and (np.abs(array) >= 2.0**53).any():
+        for item in np.array(value, object).flat:
+            if isinstance(item, int | np.integer) and float(item) != int(item):
+                raise ValueError(f"the integer {item} would be rounded, since its list fits no integer type")
+    if isinstance(value, list | tuple) and array.dtype.kind in "Mm":
+        units = {item.dtype for item in value if isinstance(item, np.generic | np.ndarray) and not np.isnat(item).all()}
+        if len(units) > 1:
+            raise ValueError(f"the times differ in their units: {', '.join(sorted(map(str, units)))}")
+    return array

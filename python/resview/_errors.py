@@ -66,6 +66,7 @@ def replaced_since_pickled(path: str) -> ChangedError:
 
 _BY_KIND: dict[str, type[Exception]] = {
     "Io": OSError,
+    "Cancelled": InterruptedError,
     "InvalidArgument": ValueError,
     "Misaligned": ValueError,
     "NotUnique": ValueError,

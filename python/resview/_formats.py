@@ -42,7 +42,8 @@ def import_files(
 
     Nothing is done if `path` was made from these very files with these options, unless `force` is set. What the import
     decides or changes goes to the logger `resview` as warnings. Messages name options as `resview import` does:
-    `--skip-rows` is `skip_rows`.
+    `--skip-rows` is `skip_rows`, `--null` is `null_values`, `--no-quotes` is `quotes=False`, and `--header` and
+    `--no-header` are `header_rows=1` and `header_rows=0`.
 
     Args:
         format: "npy", "npz", "safetensors", "idx", "llmc", "tokens", "megatron", "parquet", "arrow", "csv", "jsonl" or

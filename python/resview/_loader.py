@@ -15,6 +15,9 @@ from ._options import DEFAULT_BUDGET, count, names
 if TYPE_CHECKING:
     from ._dataset import Dataset
 
+# For those who know PyTorch's DataLoader.
+_INSTEAD = {"drop_last": '; pass last="drop"', "num_workers": "; it uses threads", "pin_memory": '; pass device="cuda"'}
+
 
 @dataclass(frozen=True)
 class Pad:
@@ -107,7 +110,10 @@ class Loader:
 
     def __init__(self, dataset: "Dataset", batch_size: int = 256, **options: Unpack[LoaderOptions]) -> None:
         if unknown := options.keys() - LoaderOptions.__annotations__.keys():
-            raise TypeError(f"a loader has no option {min(unknown)!r}")
+            raise TypeError(f"a loader has no option {min(unknown)!r}{_INSTEAD.get(min(unknown), '')}")
+        for name in ("pad", "convert"):
+            if not isinstance(options.get(name), Mapping | None):
+                raise TypeError(f"{name} must be a dict by column name, not {options.get(name)!r}")
         if options.get("columns") is not None:
             options["columns"] = names(options["columns"] or [])
         self._dataset, self._batch_size, self._options = dataset._clone(), batch_size, options
@@ -161,7 +167,11 @@ class Loader:
             saved = bytes.fromhex(state["resview"])
         except (KeyError, TypeError, ValueError):
             raise FormatError("this is not the state_dict of a resview loader") from None
-        self._handle.restore(saved)
+        try:
+            self._handle.restore(saved)
+        except InterruptedError:
+            # Ctrl-C in an earlier restore has cancelled this native loader's reading for good.
+            self._start(saved)
         self._restored = True
 
     def stats(self) -> LoaderStats:
@@ -182,8 +192,11 @@ class Loader:
 
 
 def _settings(dataset: "Dataset", batch_size: int, options: LoaderOptions) -> dict[str, Any]:
-    given: dict[str, Any] = {"seed": 0, "rank": 0, "world_size": 1, "memory_budget": DEFAULT_BUDGET, **options}
-    counts = ("seed", "rank", "world_size", "memory_budget", "chunk_bytes", "lanes", "threads")
+    defaults = {"batch_size": batch_size, "seed": 0, "rank": 0, "world_size": 1, "memory_budget": DEFAULT_BUDGET}
+    given: dict[str, Any] = {**defaults, **options}
+    if missing := [name for name in defaults if given[name] is None]:
+        raise TypeError(f"{missing[0]} must be an integer, not None")
+    counts = (*defaults, "chunk_bytes", "lanes", "threads")
     shuffle, device = given.get("shuffle", True), device_ordinal(given.get("device"))
     if given.get("resident") and device is None:
         raise ValueError('resident=True needs a device, such as device="cuda"')
@@ -191,7 +204,6 @@ def _settings(dataset: "Dataset", batch_size: int, options: LoaderOptions) -> di
         name: to if isinstance(to, Convert) else Convert(to) for name, to in (given.get("convert") or {}).items()
     }
     return {name: count(name, given.get(name)) for name in counts} | {
-        "batch_size": count("batch_size", batch_size),
         "columns": given.get("columns"),
         "shuffle": "window" if shuffle is True else shuffle or "none",
         "last": given.get("last"),

@@ -22,7 +22,7 @@ def count(name: str, value: int | None) -> int | None:
     if not hasattr(value, "__index__"):
         raise TypeError(f"{name} must be an integer, not {value!r}")
     if not 0 <= operator.index(value) < 2**64:
-        raise ValueError(f"{name} must be from 0 to 2**64 - 1, not {value}")
+        raise ValueError(f"{name} must not be negative or past 64 bits, but is {value}")
     return operator.index(value)
 
 

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _native
-from ._arrays import PIECE_BYTES, exact_array, on_host, staged
+from ._arrays import PIECE_BYTES, on_host, staged
 from ._columns import Binary, Masked, Ragged, SparseIndices, Text, rows_of
-from ._dtypes import tag_of
+from ._dtypes import exact_array, tag_of
 from ._native import Column
 
 # A column that `checked` has passed. Each can be cut into pieces.
@@ -35,6 +35,13 @@ def naming(what: str, name: object) -> Iterator[None]:
 def is_sparse(value: Any) -> bool:
     sparse = sys.modules.get("scipy.sparse")
     return bool(sparse and sparse.issparse(value))
+
+
+def has_gaps_or_levels(value: Any) -> bool:
+    """Whether a plain array of it would lose its missing values or its row lengths."""
+    if _is_arrow(value):
+        return type(_native.column_from_arrow(value).empty()) is not np.ndarray
+    return isinstance(value, Masked | Ragged) or (isinstance(value, np.ma.MaskedArray) and bool(np.ma.is_masked(value)))
 
 
 def sparse_columns(matrix: Any, prefix: str = "") -> dict[str, Ragged]:
@@ -183,6 +190,7 @@ def _from_masked(array: np.ma.MaskedArray[Any, Any]) -> Masked:
 
 
 def _from_list(items: list[Any], like: Any) -> Checked:
+    items = [None if item is np.ma.masked else item for item in items]
     present = [item for item in items if item is not None]
     valid = None if len(present) == len(items) else np.array([item is not None for item in items])
     kinds = {_kind_of(kind) for kind in set(map(type, present))}
@@ -198,7 +206,8 @@ def _from_list(items: list[Any], like: Any) -> Checked:
         values = _numbers(present, like)
         if valid is None:
             return checked(values)
-        filled = np.zeros((len(items), *values.shape[1:]), values.dtype)
+        zeros = np.ma.zeros if isinstance(values, np.ma.MaskedArray) else np.zeros
+        filled = zeros((len(items), *values.shape[1:]), values.dtype)
         filled[valid] = values
         return Masked(checked(filled), valid)
 
@@ -238,6 +247,8 @@ def _kind_like(like: Any) -> str:
 def _numbers(items: list[Any], like: Any) -> NDArray[Any]:
     if isinstance(like, np.ndarray) and not items:
         return np.asarray(like)
+    if np.ma.MaskedArray in map(type, items):
+        return np.ma.stack(items)
     values = exact_array(items)
     if values.dtype.kind == "O":
         raise ValueError("an integer does not fit in 64 bits")

@@ -2,7 +2,7 @@
 
 import logging
 import pathlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import timedelta
 
 from . import _native
@@ -29,13 +29,16 @@ def open_or_build(
     If `build` raises, any old cache stays. The reason for a build goes to the logger `resview`, at level INFO.
     """
     where = absolute(path)
+    if not isinstance(key, str):
+        raise TypeError(f"key must be a string, not {key!r}")
 
     def run(native: _native.Writer, reason: str) -> None:
         logging.getLogger("resview").info("building %s: %s", where, reason)
         writer = Writer.__new__(Writer)._adopt(native, where)
         writer._lent = True
-        build(writer)
-        writer._check_whole()
+        result = build(writer)
+        if not writer.rows and (isinstance(result, Mapping | Iterator) or hasattr(result, "__arrow_c_stream__")):
+            raise TypeError(f"build must pass its rows to writer.write, but it returned a {type(result).__name__}")
 
     settings = {"sources": paths(sources), "key": key, "by_content": by_content, "force": force, "io": io}
     native = _native.open_or_build(where, run, settings | {"page_bytes": count("page_bytes", page_bytes)})
@@ -61,4 +64,6 @@ def vacuum(path: Path, *, grace: timedelta | None = None, dry_run: bool = False)
     A file that was never committed may still have a writer, so it goes only once it is older than `grace`, by default
     7 days.
     """
+    if not isinstance(grace, timedelta | None):
+        raise TypeError(f"grace must be a datetime.timedelta, not {grace!r}")
     return _native.vacuum(path, None if grace is None else grace.total_seconds(), dry_run)

@@ -1,5 +1,6 @@
 """Writing datasets."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any, ClassVar, Self
@@ -11,7 +12,9 @@ from ._arrays import as_array, staged_pieces
 from ._dtypes import tag_of
 from ._native import Column, DeviceArray
 from ._options import Path, absolute, count
-from ._rows import checked_columns, is_sparse, naming, pieces, sparse_columns
+from ._rows import checked_columns, has_gaps_or_levels, is_sparse, naming, pieces, sparse_columns
+
+_FOREIGN_SUFFIXES = (".npy", ".npz", ".safetensors", ".parquet", ".arrow")
 
 
 class Writer:
@@ -39,6 +42,8 @@ class Writer:
         alignment: int | None = None,
     ) -> None:
         path, mode = absolute(path), "append" if append else self._mode
+        if path.endswith(_FOREIGN_SUFFIXES):
+            raise ValueError(f"{path}: this writes resview's own format; name it .resv, and then use resview.export")
         self._adopt(_native.Writer(path, mode, count("page_bytes", page_bytes), count("alignment", alignment)), path)
         if append:
             with suppress(FileNotFoundError):
@@ -52,13 +57,10 @@ class Writer:
         self._closed = self._failed = self._lent = False
         return self
 
-    def _check_whole(self) -> None:
-        if self._failed:
-            raise ValueError(f"{self._path}: an earlier write stopped midway, so nothing is published")
-
     @property
     def _handle(self) -> _native.Writer:
-        self._check_whole()
+        if self._failed:
+            raise ValueError(f"{self._path}: an earlier write stopped midway, so nothing is published")
         return self._writer
 
     @property
@@ -78,7 +80,8 @@ class Writer:
         if isinstance(rows, Mapping):
             self._write_pieces(pieces(checked_columns(rows, self._empty)))
         elif hasattr(rows, "__arrow_c_stream__"):
-            self._write_pieces(piece for columns in _native.ArrowBatches(rows) for piece in pieces(dict(columns)))
+            batches = map(_without_unnamed_index, _native.ArrowBatches(rows))
+            self._write_pieces(piece for columns in batches for piece in pieces(columns))
         else:
             raise TypeError(f"rows are a dict of columns, an Arrow table or a sparse matrix, not {type(rows).__name__}")
 
@@ -102,9 +105,9 @@ class Writer:
     def write_array(self, name: str, array: Any) -> None:
         """Stores a named array of any shape: one of NumPy, or of any library with DLPack, on the host or a GPU."""
         with naming("array", name):
+            if has_gaps_or_levels(array):
+                raise TypeError("a named array has no missing values or ragged rows; store it as a column of rows")
             source = as_array(array)
-            if np.ma.is_masked(source):
-                raise TypeError("a named array has no mask; fill it, or store it as a column of rows")
             tag = tag_of(source.dtype)
         if isinstance(source, DeviceArray):
             self._handle.write_device_array(name, source)
@@ -142,6 +145,11 @@ class Writer:
     def __repr__(self) -> str:
         state = "closed" if self._closed or self._failed else f"{self.rows:,} rows"
         return f"<resview.{type(self).__name__} {self._path!r}, {state}>"
+
+
+def _without_unnamed_index(columns: list[tuple[str, Column]]) -> dict[str, Column]:
+    """pandas adds its index as a column once a frame has been filtered or shuffled."""
+    return {name: column for name, column in columns if not re.fullmatch(r"__index_level_\d+__", name)}
 
 
 class PartWriter(Writer):

@@ -56,7 +56,9 @@ class Datasource(ray.data.Datasource):
 
 def _blocks(pickled: bytes, start: int, stop: int) -> Iterator[pa.Table]:
     dataset: Dataset = pickle.loads(pickled)
-    shaped = [field for field in dataset.schema.values() if field.shape and not field.depth and not field.nullable]
+    shaped = [
+        field for field in dataset.schema.values() if field.shape and not field.ragged_depth and not field.nullable
+    ]
     pages = pa.RecordBatchReader.from_stream(dataset.scan(start, stop, memory_budget=_TASK_BUDGET))
     for table in (pa.table(page) for page in pages) if stop > start else [pages.schema.empty_table()]:
         for field in shaped:

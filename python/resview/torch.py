@@ -17,27 +17,18 @@ from ._options import IoMode, Path
 __all__ = ["Loader", "load"]
 
 
-def _shared_tensor(array: HostArray | DeviceArray) -> torch.Tensor:
+def _tensor(array: HostArray | DeviceArray) -> torch.Tensor:
     return torch.from_dlpack(array.writable_capsule() if isinstance(array, HostArray) else array.__dlpack__())
-
-
-def _batch_tensor(array: HostArray | DeviceArray) -> torch.Tensor:
-    if isinstance(array, HostArray):
-        return torch.from_dlpack(array.writable_capsule())
-    # `record_stream` ignores memory that PyTorch did not allocate, so the loader could reuse a shared buffer under a
-    # kernel on another stream. A copy within the device costs a hundredth of the trip over the bus.
-    stream = torch.cuda.current_stream(array._ordinal).cuda_stream
-    return torch.from_dlpack(array._brief_capsule(stream)).clone()
 
 
 class Loader(_loader.Loader, torch.utils.data.IterableDataset):
     """A `resview.Loader` whose batches hold tensors, on the CPU or with `device="cuda"` on a GPU.
 
-    `rank` and `world_size` default to those of `torch.distributed`, if it is initialised. A CUDA tensor belongs to the
-    stream that was current when its batch was taken, under PyTorch's usual rules for `wait_stream` and `record_stream`.
+    `rank` and `world_size` default to those of `torch.distributed`, if it is initialised. A CUDA tensor is complete
+    when it is handed over: read it on any stream and delete it at any time, with no `wait_stream` or `record_stream`.
     """
 
-    _wrap = staticmethod(_batch_tensor)
+    _wrap = staticmethod(_tensor)
 
     def __init__(self, dataset: Dataset, batch_size: int = 256, **options: Unpack[LoaderOptions]) -> None:
         if torch.distributed.is_available() and torch.distributed.is_initialized():
@@ -73,4 +64,4 @@ def load(
     path: Path, device: Any = None, *, names: str | Iterable[str] | None = None, io: IoMode = "auto"
 ) -> dict[str, torch.Tensor]:
     """As `resview.load`, but reads the arrays at once into writable tensors, ready for `load_state_dict`."""
-    return open_arrays(path, io)._read(names, device, _shared_tensor)
+    return open_arrays(path, io)._read(names, device, _tensor)

@@ -25,6 +25,11 @@ fn raise(error: ArrowError) -> PyErr {
     PyValueError::new_err(format!("cannot read the Arrow data: {error}"))
 }
 
+/// The C interface checks nothing, and producers let through bad UTF-8 and dictionary keys.
+fn validate(arrays: &[ArrayRef]) -> Result<(), ArrowError> {
+    arrays.iter().try_for_each(|array| array.to_data().validate_full())
+}
+
 /// A stream of a dataset's pages. The scan starts at the first request, since consumers often want only the schema.
 pub fn export_stream<'py>(py: Python<'py>, dataset: &Dataset, options: ScanOptions) -> PyResult<Bound<'py, PyCapsule>> {
     let schema = dataset.read(0..0).and_then(|empty| RecordBatch::try_from(&empty)).or_raise()?.schema();
@@ -72,6 +77,7 @@ pub fn column_from_arrow(source: &Bound<'_, PyAny>) -> PyResult<Column> {
         let chunks: Vec<ArrayRef> = py.detach(|| reader.collect::<Result<_, _>>()).map_err(raise)?;
         if chunks.is_empty() { vec![empty] } else { chunks }
     };
+    py.detach(|| validate(&chunks)).map_err(raise)?;
     let joined = py.detach(|| {
         let mut parts = chunks.iter().map(resview::Column::try_from).collect::<resview::Result<Vec<_>>>()?;
         if parts.len() == 1 { Ok(parts.remove(0)) } else { resview::Column::concat(&parts) }
@@ -114,7 +120,7 @@ impl ArrowBatches {
 }
 
 fn in_parts(batch: Result<RecordBatch, ArrowError>) -> Vec<Result<RecordBatch, ArrowError>> {
-    match batch {
+    match batch.and_then(|batch| validate(batch.columns()).map(|()| batch)) {
         Ok(batch) => (0..batch.num_rows())
             .step_by(ROWS_AT_ONCE)
             .map(|start| Ok(batch.slice(start, ROWS_AT_ONCE.min(batch.num_rows() - start))))

@@ -2,7 +2,7 @@
 
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
-use resview::{Batch, LogicalType, TimeUnit};
+use resview::{Batch, Bool, LogicalType, TimeUnit};
 
 use crate::errors::OrRaise;
 use crate::host::HostArray;
@@ -22,8 +22,17 @@ impl Column {
         self.map(py, |column| column.nest(offsets.array.view::<u64>()?))
     }
 
+    /// What was missing before stays missing.
     fn with_validity(&self, py: Python<'_>, present: &HostArray) -> PyResult<Self> {
-        self.map(py, |column| column.with_validity(present.array.view()?))
+        self.map(py, |column| {
+            let present = present.array.view::<Bool>()?;
+            let Some(before) = column.validity(0).filter(|before| before.len() == present.len()) else {
+                return column.with_validity(present);
+            };
+            let both = before.iter().zip(&present[..]).map(|(&old, &new)| Bool::from(old.into() && new.into()));
+            let both: Vec<Bool> = both.collect();
+            column.with_validity(both)
+        })
     }
 
     /// The inverse of `output::meaning`.

@@ -25,12 +25,12 @@ pub enum Mask {
 #[pyfunction]
 pub fn filter_on_device(py: Python<'_>, values: &DeviceArray, mask: Mask) -> PyResult<DeviceArray> {
     let kept = py.detach(|| {
-        let stream = Stream::default_of(values.0.device());
+        let stream = Stream::default_of(values.array.device());
         let mask = match &mask {
             Mask::Host(mask) => mask.get().array.to_device(stream.device(), &TransferOptions::new())?,
-            Mask::Device(mask) => mask.get().0.clone(),
+            Mask::Device(mask) => mask.get().array.clone(),
         };
-        stream.filter(&values.0, &Selection::mask(&mask.view()?))
+        stream.filter(&values.array, &Selection::mask(&mask.view()?))
     });
-    kept.map(DeviceArray).or_raise()
+    kept.map(DeviceArray::from).or_raise()
 }

@@ -153,7 +153,7 @@ impl ArrayFile {
     fn array<'py>(&self, py: Python<'py>, name: &str, wrap: Option<Bound<'py, PyAny>>) -> PyResult<Bound<'py, PyAny>> {
         let (dtype, shape) = self.0.describe(name).or_raise()?;
         let (progress, bytes) = (Progress::new(), shape.iter().product::<usize>() * dtype.size());
-        let array = interruptible_if_long(py, bytes as u64, &progress, || self.0.array(name))?;
+        let array = interruptible_if_long(py, bytes as u64, &progress, || self.0.with_progress(&progress).array(name))?;
         Output::named(py, wrap.as_ref()).array(array)
     }
 

@@ -8,6 +8,7 @@ mod dataset;
 mod device;
 mod dlpack;
 mod errors;
+mod fence;
 mod formats;
 mod host;
 mod interrupt;
@@ -15,6 +16,7 @@ mod loader;
 mod lock;
 mod options;
 mod output;
+mod release;
 mod store;
 mod writer;
 

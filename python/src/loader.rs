@@ -10,16 +10,17 @@ use resview::compute::Scaling;
 use resview::cuda::Device;
 use resview::half::{bf16, f16};
 use resview::loader::{self, LoaderOptions, Padding, State};
-use resview::{Array, Batch, Bool, DType, Progress, Space};
+use resview::{Array, Batch, Bool, DType, ErrorKind, Progress, Space};
 
 use crate::dataset::Dataset;
 use crate::device::open_device;
-use crate::errors::OrRaise;
+use crate::errors::{OrRaise, exception};
 use crate::host::{HostArray, dtype_of};
 use crate::interrupt::{SIGNAL_POLL, interruptible};
 use crate::lock::Lock;
 use crate::options::{Optionally, parsed};
 use crate::output::Output;
+use crate::release::Returns;
 
 /// Column, width, whether to truncate, and the fill in the column's type.
 type PadParts = (String, Option<usize>, bool, Option<Py<HostArray>>);
@@ -109,6 +110,7 @@ macro_rules! with_loader {
 pub struct Loader {
     loader: Lock<Either>,
     wrap: Option<Py<PyAny>>,
+    returns: Option<Lock<Returns>>,
     /// The one in the loader's options.
     progress: Progress,
 }
@@ -133,7 +135,8 @@ impl Loader {
             }
             Some(device) => loader::Loader::on_device(&dataset.0, &options, device).map(Either::Device),
         })?;
-        Ok(Self { loader: Lock::new(loader), wrap, progress })
+        let returns = device.map(|device| Lock::new(Returns::new(device)));
+        Ok(Self { loader: Lock::new(loader), wrap, returns, progress })
     }
 
     fn __iter__(this: Bound<'_, Self>) -> Bound<'_, Self> {
@@ -146,7 +149,7 @@ impl Loader {
             py.check_signals()?;
             let polled = with_loader!(self.loader, py, loader => poll(py, loader));
             if let Poll::Ready(batch) = polled {
-                return batch.or_raise()?.map(|batch| self.output(py, batch)).transpose();
+                return batch.map_err(batch_error)?.map(|batch| self.output(py, batch)).transpose();
             }
         }
     }
@@ -154,7 +157,7 @@ impl Loader {
     fn take<'py>(&self, py: Python<'py>, indices: &HostArray) -> PyResult<Bound<'py, PyDict>> {
         let indices = indices.array.view::<u64>().or_raise()?;
         let batch = with_loader!(self.loader, py, loader => py.detach(|| loader.take(&indices).map(Into::into)));
-        self.output(py, batch.or_raise()?)
+        self.output(py, batch.map_err(batch_error)?)
     }
 
     /// The rows, or token windows, in an epoch over all ranks.
@@ -213,12 +216,20 @@ impl From<Batch<Device>> for EitherBatch {
 
 impl Loader {
     fn output<'py>(&self, py: Python<'py>, batch: EitherBatch) -> PyResult<Bound<'py, PyDict>> {
-        let output = Output { wrap: self.wrap.as_ref().map(|wrap| wrap.bind(py)), ..Output::owned(py) };
+        let returns =
+            self.returns.as_ref().map(|returns| returns.lock(py).map(|mut returns| returns.step())).transpose()?;
+        let wrap = self.wrap.as_ref().map(|wrap| wrap.bind(py));
+        let output = Output { wrap, returns: returns.as_ref(), ..Output::owned(py) };
         match batch {
             EitherBatch::Host(batch) => output.batch(batch),
             EitherBatch::Device(batch) => output.batch(batch),
         }
     }
+}
+
+/// A row that is longer than its padding must not be an `IndexError`, which Python takes for the end of a sequence.
+fn batch_error(error: resview::Error) -> PyErr {
+    if error.kind() == ErrorKind::OutOfBounds { PyValueError::new_err(error.to_string()) } else { exception(error) }
 }
 
 /// The next batch, unless it takes longer than a signal may wait.

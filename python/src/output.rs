@@ -10,6 +10,7 @@ use crate::callback::call;
 use crate::device::DeviceArray;
 use crate::errors::OrRaise;
 use crate::host::HostArray;
+use crate::release::ReturnAddress;
 
 /// How arrays reach Python.
 #[derive(Clone, Copy)]
@@ -19,6 +20,8 @@ pub struct Output<'a, 'py> {
     pub owned: bool,
     /// Takes each `HostArray` or `DeviceArray` and makes another library's array of it.
     pub wrap: Option<&'a Bound<'py, PyAny>>,
+    /// Where device memory goes when a consumer is done with it.
+    pub returns: Option<&'a ReturnAddress>,
 }
 
 /// A kind of memory that Python has arrays for.
@@ -36,7 +39,7 @@ impl PythonSpace for Host {
 
 impl PythonSpace for Device {
     fn array<'py>(array: Array<Self>, output: Output<'_, 'py>) -> PyResult<Bound<'py, PyAny>> {
-        let array = Bound::new(output.py, DeviceArray(array))?.into_any();
+        let array = Bound::new(output.py, DeviceArray { array, returns: output.returns.cloned() })?.into_any();
         match output.wrap {
             Some(wrap) => call(wrap, (array,)),
             None => Ok(array),
@@ -47,17 +50,17 @@ impl PythonSpace for Device {
 impl<'a, 'py> Output<'a, 'py> {
     /// NumPy arrays on the host, `DeviceArray`s on a device.
     pub fn owned(py: Python<'py>) -> Self {
-        Self { py, owned: true, wrap: None }
+        Self { py, owned: true, wrap: None, returns: None }
     }
 
     /// As [`owned`](Self::owned), but read-only.
     pub fn shared(py: Python<'py>) -> Self {
-        Self { py, owned: false, wrap: None }
+        Self { owned: false, ..Self::owned(py) }
     }
 
     /// For a named array that has just been read: read-only for NumPy, and writable for a library that must have that.
     pub fn named(py: Python<'py>, wrap: Option<&'a Bound<'py, PyAny>>) -> Self {
-        Self { py, owned: wrap.is_some(), wrap }
+        Self { owned: wrap.is_some(), wrap, ..Self::owned(py) }
     }
 
     pub fn array<S: PythonSpace>(self, array: Array<S>) -> PyResult<Bound<'py, PyAny>> {

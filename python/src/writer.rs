@@ -88,9 +88,9 @@ impl Writer {
     }
 
     fn write_device_array(&self, py: Python<'_>, name: &str, array: &DeviceArray) -> PyResult<()> {
-        let (options, bytes) = (TransferOptions::new().progress(&self.progress), array.0.bytes().len() as u64);
+        let (options, bytes) = (TransferOptions::new().progress(&self.progress), array.array.bytes().len() as u64);
         self.with(py, |writer| {
-            interruptible_if_long(py, bytes, &self.progress, || writer.write_device_array(name, &array.0, &options))
+            interruptible_if_long(py, bytes, &self.progress, || writer.write_device_array(name, &array.array, &options))
         })
     }
 
@@ -105,6 +105,11 @@ impl Writer {
     }
 
     fn abort(&self, py: Python<'_>) {
+        if self.writer.is_inherited() {
+            return;
+        }
+        // This stops a call that holds the writer, which then publishes nothing.
+        self.progress.cancel();
         if let Ok(writer) = self.take(py) {
             py.detach(|| drop(writer));
         }

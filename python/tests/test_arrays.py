@@ -4,6 +4,7 @@ import weakref
 
 import ml_dtypes
 import numpy as np
+import pyarrow as pa
 import pytest
 import safetensors.numpy
 from support import DTYPES, assert_same, damage, python, random_array
@@ -157,6 +158,8 @@ def test_shared_memory_leaves_only_in_a_read_only_capsule(path):
         (np.zeros(2, "i4,f4"), TypeError),
         (np.zeros(2, np.longdouble), TypeError),
         (np.ma.masked_equal([1, 2], 2), TypeError),
+        (resview.Masked(np.array([5, 6]), np.array([True, False])), TypeError),
+        (pa.array([2**60 + 1, None]), TypeError),
         (None, TypeError),
         ([2**63 + 1, -1], ValueError),
         ([2**53 + 1, 0.5], ValueError),

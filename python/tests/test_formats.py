@@ -42,9 +42,22 @@ def test_other_libraries_tables_are_written(path, convert):
     assert {name: column.tolist() for name, column in write(path, convert(rows))[:].items()} == rows
 
 
+def test_a_frames_index_is_stored_only_if_it_has_a_name(path):
+    frame = pd.DataFrame({"id": [1, 2, 3], "n": [4, 5, 6]})
+    assert write(path, frame, frame.iloc[[0, 2, 1]])["id"].tolist() == [1, 2, 3, 1, 3, 2]
+    assert write(path, frame.iloc[[0, 2, 1]].set_index("id")).columns == ["n", "id"]
+
+
 def test_columns_of_other_libraries_are_written(path):
     columns = {"a": pd.Series([1, 2]), "b": pd.Series(["x", "y"], dtype="category"), "c": pl.Series([[1], None])}
     assert [column.tolist() for column in write(path, columns)[:].values()] == [[1, 2], ["x", "y"], [[1], None]]
+
+
+def test_arrow_data_that_breaks_its_own_rules_is_refused(path):
+    for bad in [pa.array([b"\xff"]).view(pa.string()), pa.DictionaryArray.from_arrays([0, 7], [1, 2], safe=False)]:
+        for rows in [{"a": bad}, pa.table({"a": bad})]:
+            with pytest.raises(ValueError, match="cannot read the Arrow data"):
+                write(path, rows)
 
 
 def test_a_stream_that_fails_publishes_nothing(path):

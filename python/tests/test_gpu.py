@@ -3,6 +3,7 @@
 import importlib
 import os
 import re
+from itertools import islice
 
 import ml_dtypes
 import numpy as np
@@ -106,7 +107,7 @@ def test_saving_waits_for_the_producers_stream(path, cupy, jnp):
         assert_same(column, grid.T[::-1])
 
 
-@pytest.mark.parametrize("way", ["dlpack", "dlpack on the default stream", "loader", "record_stream"])
+@pytest.mark.parametrize("way", ["dlpack", "dlpack on the default stream", "loader", "taken on another stream"])
 def test_a_batch_deleted_under_a_queued_torch_kernel(counting, way):
     stream = torch.cuda.default_stream() if "default" in way else torch.cuda.Stream()
     loader = (resview.Loader if "dlpack" in way else resview.torch.Loader)(**counting)
@@ -115,12 +116,9 @@ def test_a_batch_deleted_under_a_queued_torch_kernel(counting, way):
     torch.cuda.synchronize()
     batches = iter(loader)
     for step in range(600):
-        if way == "record_stream":
-            tensor = next(batches)["x"]
-            stream.wait_stream(torch.cuda.current_stream())
-            tensor.record_stream(stream)
+        tensor = next(batches)["x"] if "another" in way else None
         with torch.cuda.stream(stream):
-            if way != "record_stream":
+            if tensor is None:
                 tensor = torch.from_dlpack(next(batches)["x"]) if "dlpack" in way else next(batches)["x"]
             if step == 300:
                 torch.cuda._sleep(SLOW_CYCLES)
@@ -130,6 +128,31 @@ def test_a_batch_deleted_under_a_queued_torch_kernel(counting, way):
             assert not stream.query()
     torch.cuda.synchronize()
     assert (copies.flatten(1) == torch.arange(600, device="cuda")[:, None]).all()
+
+
+def test_a_loader_dropped_under_a_queued_kernel(counting):
+    batches, copy = iter(resview.torch.Loader(**counting)), torch.zeros(64, 256, dtype=torch.int32, device="cuda")
+    tensor = next(islice(batches, 7, None))["x"]
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(SLOW_CYCLES)
+        copy.copy_(tensor)
+    del tensor, batches
+    for _ in resview.Loader(**counting):
+        pass
+    torch.cuda.synchronize()
+    assert (copy == 7).all()
+
+
+def test_graphs_are_captured_between_steps(counting):
+    total = torch.zeros((), dtype=torch.int64, device="cuda")
+    for step, batch in enumerate(resview.torch.Loader(**counting)):
+        if step % 50 == 49:
+            with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+                total += batch["x"][0, 0]
+            graph.replay()
+        else:
+            total += batch["x"][0, 0]
+    assert total.item() == sum(range(600))
 
 
 def test_a_batch_deleted_under_a_queued_cupy_kernel(counting, cupy):
@@ -185,6 +208,13 @@ def test_dropped_loaders_and_capsules_give_their_memory_back(counting):
         return torch.cuda.mem_get_info()[0]
 
     assert free_after(2) - free_after(20) < 16 << 20
+
+
+def test_epochs_reuse_their_memory(counting):
+    loader, addresses = resview.torch.Loader(**counting), set()
+    for _ in range(5):
+        addresses |= {batch["x"].data_ptr() for batch in loader}
+    assert len(addresses) < 1000
 
 
 def test_the_classifier_example():

@@ -127,6 +127,9 @@ def test_damage_stops_an_epoch(dataset, path):
         ({"pad": {"tokens": resview.Pad(fill=-1)}}, ValueError),
         ({"device": "tpu"}, ValueError),
         ({"device": "cuda:999"}, resview.DeviceError),
+        ({"seed": None}, TypeError),
+        ({"pad": ["tokens"]}, TypeError),
+        ({"convert": {"id": "i8"}}, ValueError),
         ({"drop_last": True}, TypeError),
     ],
 )

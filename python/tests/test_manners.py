@@ -52,6 +52,20 @@ def test_ctrl_c_stops_the_wait_for_another_builder(path):
         may_finish.set()
 
 
+def test_a_signal_handler_can_abort_a_writer(path):
+    writer = resview.Writer(path)
+    previous = signal.signal(signal.SIGALRM, lambda *_: writer.abort())
+    signal.setitimer(signal.ITIMER_REAL, 0.1)
+    try:
+        with pytest.raises(InterruptedError):
+            writer.write_array("x", np.broadcast_to(np.uint8(1), (1 << 24, 1024)))
+    finally:
+        signal.signal(signal.SIGALRM, previous)
+    with pytest.raises((InterruptedError, ValueError)):
+        writer.finish()
+    assert os.listdir(path.parent) == []
+
+
 def test_a_signal_handler_can_save_the_state_of_a_waiting_loader(path):
     loader, states = numbered(path, 50_000).loader(25_000), []
     previous = signal.signal(signal.SIGALRM, lambda *_: states.append(loader.state_dict()))
@@ -184,6 +198,8 @@ def test_errors_are_the_usual_ones(path, tmp_path):
         (resview.FormatError, lambda: resview.open(tmp_path / "text.resv")),
         (resview.FormatError, lambda: resview.load(tmp_path / "cut.resv")),
         (ValueError, lambda: resview.open(path, io="fast")),
+        (ValueError, lambda: resview.save(tmp_path / "model.safetensors", {})),
+        (ValueError, lambda: list(dataset.loader(pad={"tokens": 3}))),
         (IndexError, lambda: dataset[1000]),
         (IndexError, lambda: dataset[-1001]),
         (IndexError, lambda: dataset.take([0, 2**64])),
@@ -207,7 +223,7 @@ def test_odd_arguments_never_panic(path, tmp_path):
         lambda value: list(dataset.loader(4, columns="tokens", seq_len=value)),
         lambda value: list(dataset.loader(4, columns="tokens", seq_len=2, stride=value)),
         lambda value: next(iter(dataset.loader(4, pad={"tokens": value}))),
-        lambda value: list(dataset.loader(4, convert={"id": resview.Convert("u8", value)})),
+        lambda value: list(dataset.loader(4, convert={"id": resview.Convert("uint8", value)})),
         lambda value: dataset.loader(4).set_epoch(value),
         lambda value: list(dataset.scan(value)),
         lambda value: list(dataset.scan(memory_budget=value)),

@@ -47,11 +47,34 @@ def test_lists_of_arrays_and_numpy_strings(path):
     assert batch["u"][1:].tolist() == words[1:]
 
 
+def test_ragged_columns_index_like_arrays(path):
+    rows = [["a", None], None, [], ["bc"]]
+    dataset = write(path, {"nested": rows, "name": ["a", None, "b", "a"]})
+    nested, name = dataset[:].values()
+    assert nested[[3, -4, 1]].tolist() == [rows[3], rows[0], None]
+    assert nested[::-1].tolist() == rows[::-1]
+    assert (nested[name == "a"].tolist(), nested[name != "a"].tolist()) == (rows[::3], rows[1:3])
+    assert nested[[]].tolist() == []
+    assert "name" in dataset and "a" not in dataset
+
+
 def test_times_keep_their_unit_and_gaps(path):
     columns = {"day": np.array(["2020-02-29", "NaT"], "M8[D]"), "span": np.array([1, -5], "m8[us]")}
     batch = write(path, columns)[:]
     assert_same(batch["day"].filled(np.datetime64("NaT")), columns["day"])
     assert_same(batch["span"], columns["span"])
+
+
+def test_no_way_of_marking_a_gap_hides_another(path):
+    time, grid = np.datetime64(5, "s"), np.ma.masked_greater([[1, 2], [8, 9]], 7)
+    columns = {
+        "time": [np.datetime64("NaT", "s"), None, time],
+        "twice": resview.Masked(np.ma.array([1, 2, 3], mask=[1, 0, 0]), [True, False, True]),
+        "listed": list(np.ma.array([1, 2, 3], mask=[1, 1, 0])),
+    }
+    assert [column.mask.tolist() for column in write(path, columns)[:].values()] == [[True, True, False]] * 3
+    rows = [row["x"] is None for row in write(path, {"x": grid}, {"x": list(grid)}, {"x": [None, *grid]})]
+    assert rows == [False, True, False, True, True, False, True]
 
 
 def test_later_lists_take_the_columns_type(path):
@@ -138,6 +161,7 @@ def test_a_write_larger_than_one_piece(path):
         ({"x": resview.Ragged([1, 2], [-1, 2])}, ValueError, "outside"),
         ({"x": resview.Text(np.array([255], np.uint8), [0, 1])}, ValueError, "UTF-8"),
         ({"x": resview.SparseIndices([4], [0, 1], width=4)}, ValueError, "width"),
+        ({"x": [np.datetime64("2500-01-01"), np.datetime64(1, "ns")]}, ValueError, "units"),
         ({3: [1]}, TypeError, "name"),
         ([1, 2], TypeError, "dict of columns"),
     ],

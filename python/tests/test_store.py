@@ -80,6 +80,9 @@ def test_a_failed_build_keeps_the_old_cache(path):
     resview.open_or_build(path, lambda writer: writer.write({"x": [1]}))
     with pytest.raises(ZeroDivisionError):
         resview.open_or_build(path, lambda writer: (writer.write({"x": [2]}), 1 / 0), key="v2")
+    for returns_rows in [lambda _: {"x": [2]}, lambda _: (yield {"x": [2]})]:
+        with pytest.raises(TypeError, match="must pass its rows"):
+            resview.open_or_build(path, returns_rows, key="v2")
     with pytest.raises(ValueError, match="closed"):
         resview.open_or_build(path, resview.Writer.abort, key="v2")
     assert resview.open_or_build(path, pytest.fail)["x"].tolist() == [1]

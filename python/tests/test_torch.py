@@ -47,6 +47,8 @@ def test_the_loader_yields_tensors_in_the_same_order(path):
     batches = list(resview.torch.Loader(dataset, 64, seed=3))
     assert all(isinstance(part, torch.Tensor) for part in (batches[0]["x"], batches[0]["tokens"].offsets))
     assert epoch_ids(batches) == epoch_ids(dataset.loader(64, seed=3))
+    odd = batches[0]["id"] % 2 == 1
+    assert epoch_ids([{name: column[odd] for name, column in batches[0].items()}]) == batches[0]["id"][odd].tolist()
     half = next(iter(resview.torch.Loader(dataset, 4, shuffle=None, convert={"x": torch.bfloat16})))["x"]
     assert torch.equal(half, torch.tensor(dataset[:4]["x"]).bfloat16())
 

@@ -39,7 +39,8 @@ fn import<M: Managed>(capsule: &Bound<'_, PyCapsule>) -> PyResult<Imported> {
     let (dtype, location) = (dtype_of(tensor)?, location_of(tensor)?);
     let Layout { shape, strides, lowest, len } = Layout::of(tensor, dtype)?;
     let start = tensor.data.cast::<u8>().wrapping_add(tensor.byte_offset as usize).wrapping_offset(lowest as isize);
-    let start = NonNull::new(start).or((len == 0).then(NonNull::dangling));
+    // An empty tensor may point anywhere, and a view must be aligned even so.
+    let start = if len == 0 { Some(NonNull::<u128>::dangling().cast()) } else { NonNull::new(start) };
     let start = start.ok_or_else(|| PyBufferError::new_err("the tensor has no memory"))?;
     // SAFETY: the capsule is valid and the name is static. The new name passes the deleter's duty to `Foreign`.
     unsafe { ffi::PyCapsule_SetName(capsule.as_ptr(), M::USED_NAME.as_ptr()) };
@@ -53,7 +54,7 @@ fn import<M: Managed>(capsule: &Bound<'_, PyCapsule>) -> PyResult<Imported> {
         let stream = Stream::default_of(open_device(py, ordinal)?);
         py.detach(|| stream.synchronize()).or_raise()?;
         let bytes = RefResourceView::<u8, Device>::new(resource).or_raise()?;
-        DeviceArray(Array::from_bytes(bytes, dtype, &span_shape).or_raise()?).into_py_any(py)?
+        DeviceArray::from(Array::from_bytes(bytes, dtype, &span_shape).or_raise()?).into_py_any(py)?
     } else {
         let bytes = RefResourceView::new(resource).or_raise()?;
         HostArray::shared(Array::from_bytes(bytes, dtype, &span_shape).or_raise()?).into_py_any(py)?
@@ -98,7 +99,8 @@ impl Layout {
             let shape: Vec<usize> =
                 shape.into_iter().flatten().map(|extent| extent.try_into().ok()).collect::<Option<_>>()?;
             let strides = strides.unwrap_or_else(|| contiguous_strides(&shape));
-            let strides: Vec<i64> = strides.iter().map(|stride| stride.checked_mul(size)).collect::<Option<_>>()?;
+            // CuPy divides a negative stride as an unsigned number, which wrapping undoes.
+            let strides: Vec<i64> = strides.iter().map(|stride| stride.wrapping_mul(size)).collect();
             if shape.contains(&0) {
                 return Some(Self { shape, strides, lowest: 0, len: 0 });
             }
