@@ -43,6 +43,8 @@ def test_no_source_is_overwritten(resview: Command) -> None:
     Path("a.txt").write_text("a\n1\n")
     assert "its own source" in resview.fails("import", "a.txt", "-o", "./a.txt")
     assert "export" in resview.fails("import", "a.txt", "-o", "a.parquet")
+    Path("b.txt").write_text("a\n22222\n")
+    assert "not a dataset" in resview.fails("import", "a.txt", "-o", "b.txt", "--force")
     resview.load("a.txt")
     assert "its own source" in resview.fails("export", "out.resv", "-o", "out.resv", "--format", "npy")
 

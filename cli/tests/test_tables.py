@@ -153,6 +153,21 @@ def test_a_stream_may_replace_its_dictionary(resview: Command) -> None:
     assert resview.column("k") == ["a", "b"]
 
 
+def test_joined_streams_are_refused(resview: Command) -> None:
+    write_ipc(KEPT, "a.arrows", stream=True)
+    Path("a.arrows").write_bytes(Path("a.arrows").read_bytes() * 2)
+    assert "follow the end of the stream" in resview.refuses("a.arrows")
+
+
+@pytest.mark.parametrize("store_schema", [False, True])
+def test_int96_times_reach_the_ends_of_the_calendar(resview: Command, store_schema: bool) -> None:
+    ends = [dt.datetime(1, 1, 1), dt.datetime(9999, 12, 31, 0, 0, 0, 1)]
+    table = pa.table({"n": [{"x": 1}, {"x": 2}], "at": ends, "all": [ends, []]})
+    pq.write_table(table, "a.parquet", use_deprecated_int96_timestamps=True, store_schema=store_schema)
+    resview.load("a.parquet")
+    assert exported(resview).to_pydict() == table.flatten().to_pydict()
+
+
 def test_a_hugging_face_cache_directory(resview: Command) -> None:
     Path("cache").mkdir()
     for shard in [10, 2, 1]:
@@ -195,7 +210,7 @@ def comparable(column: pa.ChunkedArray) -> str:
 @needs_corpus
 @pytest.mark.parametrize("path", sorted(CORPUS.glob("parquet/*.parquet")), ids=lambda path: path.stem)
 def test_the_public_parquet_files(resview: Command, path: Path) -> None:
-    expected, options = pq.read_table(path).flatten(), []
+    expected, options = pq.read_table(path, coerce_int96_timestamp_unit="us").flatten(), []
     if path.name.startswith("nested_maps"):
         message = resview.refuses(path)
         assert 'column "a"' in message and "--columns" in message

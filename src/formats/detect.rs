@@ -8,6 +8,8 @@ use super::{Format, ImportOptions};
 use crate::error::{InFile, ensure, err};
 use crate::{Progress, Result};
 
+pub(super) const DATASET_SIGNATURE: &[u8] = b"\x89RESV";
+
 const HEAD_BYTES: u64 = 16 << 10;
 
 pub(super) fn detect(source: &Source, options: &ImportOptions) -> Result<Format> {
@@ -68,7 +70,7 @@ fn refuse_lookalikes(head: &[u8]) -> Result<()> {
         (b"\x89HDF", "an HDF5 file, which cannot be imported"),
         (b"FEA1", "Feather version 1; write it again as version 2"),
         (b"<!DOCTYPE html", "a web page; the download may have failed"),
-        (b"\x89RESV", "a resview dataset already"),
+        (DATASET_SIGNATURE, "a resview dataset already"),
     ];
     let found = known.into_iter().find(|(signature, _)| head.starts_with(signature));
     ensure!(found.is_none(), Unsupported, "this is {}", found.unwrap_or_default().1);

@@ -2,13 +2,15 @@
 
 use std::path::{Path, PathBuf};
 
+use super::detect::DATASET_SIGNATURE;
 use super::discover::{discover, files_read};
 use super::notices::Notices;
 use super::sink::Sink;
-use super::source::{Source, extension_of};
+use super::source::{Source, extension_of, read_array};
 use super::{Format, ImportOptions, arrays};
 use crate::dataset::Cache;
-use crate::error::err;
+use crate::error::{InFile, ensure, err};
+use crate::storage::open_regular;
 use crate::{Dataset, Error, Result, Writer};
 
 /// Reads all the sources of one format.
@@ -71,7 +73,7 @@ fn import_paths(paths: &[PathBuf], output: &Path, options: &ImportOptions) -> Re
     options.check(format)?;
     let files = files_read(format, &sources);
     refuse_to_replace(output, &files)?;
-    refuse_foreign_output(output)?;
+    refuse_foreign_output(output).in_file(output)?;
     let mut importer = importer_of(format, &sources, options)?;
     let source_bytes: u64 = files.iter().filter_map(|file| file.metadata().ok()).map(|metadata| metadata.len()).sum();
     let progress = &options.progress;
@@ -94,15 +96,15 @@ fn import_paths(paths: &[PathBuf], output: &Path, options: &ImportOptions) -> Re
     }
 }
 
-/// An output named like another format is a slip, such as a forgotten `-o` argument or a mistaken export.
+/// An output that is another tool's file, or named like one, is a slip. Not even `--force` lets it pass.
 fn refuse_foreign_output(output: &Path) -> Result<()> {
-    match Format::of_extension(&extension_of(output)) {
-        Some(format) => {
-            Err(err!(InvalidArgument, "an import writes a .resv dataset, not {format}; export it afterwards")
-                .in_file(output))
-        }
-        None => Ok(()),
+    if let Some(format) = Format::of_extension(&extension_of(output)) {
+        return Err(err!(InvalidArgument, "an import writes a .resv dataset, not {format}; export it afterwards"));
     }
+    let start = open_regular(output).and_then(|(mut file, _)| read_array::<{ DATASET_SIGNATURE.len() }>(&mut file));
+    let is_foreign = start.is_ok_and(|start| start != DATASET_SIGNATURE);
+    ensure!(!is_foreign, InvalidArgument, "exists and is not a dataset; remove it, or choose another output");
+    Ok(())
 }
 
 /// Fails if writing `output` would replace one of the files being read.

@@ -8,8 +8,8 @@ use crate::Result;
 use crate::error::err;
 use crate::parallel::cores;
 
-/// More threads than this only wait for the writer, and each holds memory.
-const MAX_THREADS: usize = 12;
+/// The input that all threads work on at once. More would only wait for the writer, and hold memory.
+const BYTES_AT_WORK: usize = 12 << 20;
 
 /// Takes one result of a job. It fails once the caller has stopped listening.
 pub(super) type Emit<'a, T> = &'a mut dyn FnMut(T) -> Result<()>;
@@ -22,11 +22,12 @@ pub(super) fn flatten<T>(items: Result<impl Iterator<Item = Result<T>>>) -> impl
 
 /// Converts each job on some thread, and consumes the results in order. The first error in that order is returned.
 pub(super) fn map_in_order<J, T: Send>(
+    job_bytes: usize,
     jobs: impl Iterator<Item = Result<J>> + Send,
     convert: impl Fn(J) -> Result<T> + Sync,
     consume: impl FnMut(T) -> Result<()>,
 ) -> Result<()> {
-    run_in_order(MAX_THREADS, 1, jobs, |job, emit| emit(convert(job)?), consume)
+    run_in_order((BYTES_AT_WORK / job_bytes).max(2), 1, jobs, |job, emit| emit(convert(job)?), consume)
 }
 
 /// Produces the items on another thread, a few ahead of the caller.

@@ -122,6 +122,22 @@ fn a_type_is_right_for_the_whole_file() {
 }
 
 #[test]
+fn a_cast_does_not_change_what_a_late_point_means() {
+    let text = format!("n;p;pad\n{}1.234;2,5;x\n", format!("5;1,5;{}\n", "x".repeat(1000)).repeat(1200));
+    assert_eq!(read("a.csv", &text, &defaults()).0.values::<i64>("n").unwrap()[1200], 1234);
+    assert_eq!(read("a.csv", &text, &defaults().cast("n", DType::F32)).0.values::<f32>("n").unwrap()[1200], 1234.0);
+}
+
+#[test]
+fn no_byte_is_replaced_when_text_is_transcoded() {
+    let japanese = defaults().encoding("shift_jis");
+    let rows = read("a.csv", [&b"name,n\n"[..], &b"\x93\xfa,1\n".repeat(5000)].concat(), &japanese).0;
+    assert_eq!(rows.column("name").unwrap(), &Column::text(["日"; 5000]));
+    assert_refused("a.csv", b"name,n\nx,1\nab\x81 c,1\n", &japanese, &["line 3", "cannot be decoded"]);
+    assert_refused("a.csv", b"\xff\xfea\0\n\0b\0c", &defaults(), &["line 2", "cannot be decoded"]);
+}
+
+#[test]
 fn a_bad_value_is_reported_with_file_line_and_column() {
     let to_u8 = defaults().cast("b", DType::U8);
     assert_refused("a.csv", long_table("1,256,3,"), &to_u8, &["line 1202, column \"b\"", "\"256\" does not fit u8"]);

@@ -92,7 +92,13 @@ impl ArrayImporter<'_> {
         let names: Vec<String> = tables[0].iter().flat_map(Member::column_names).collect();
         let plan = sink.plan(&names).in_file(&self.sources[0].path)?;
         let batches = tables.iter().flat_map(|table| flatten(self.batches(table, &plan, reading)));
-        read_ahead(batches, |(path, batch)| sink.write(&batch).in_file(path))
+        let advise = |error: Error| match error.kind() {
+            crate::ErrorKind::SchemaMismatch if !self.options.arrays_as_columns => {
+                error.with_advice("--as-columns puts files side by side")
+            }
+            _ => error,
+        };
+        read_ahead(batches, |(path, batch)| sink.write(&batch).map_err(advise).in_file(path))
     }
 
     fn batches<'a>(

@@ -42,6 +42,8 @@ impl SharedFile {
             u32::MAX => (self.word(offset + 4)?, offset + 8),
             len => (len, offset + 4),
         };
+        let rest = self.len - start;
+        ensure!(len > 0 || rest == 0, Malformed, "{rest} bytes follow the end of the stream; is it several, joined?");
         let end = start + u64::from(len);
         (len > 0).then(|| Ok((self.read(start..end)?, end))).transpose()
     }

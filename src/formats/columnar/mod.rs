@@ -45,6 +45,11 @@ pub(super) trait Table: Send + Sync {
     /// The number of runs of rows that can be read independently.
     fn parts(&self) -> usize;
 
+    /// What reading the file changes.
+    fn notice(&self) -> Option<&'static str> {
+        None
+    }
+
     /// About what reading one part holds in memory, apart from its batches.
     fn part_bytes(&self) -> u64 {
         0
@@ -138,6 +143,7 @@ impl Importer for ColumnarImporter<'_> {
         let (table, names) = self.open(first)?;
         let (schema, threads) =
             (table.schema(), THREADS.min((READER_BYTES / table.part_bytes().max(1)).max(1) as usize));
+        table.notice().into_iter().for_each(|notice| sink.notices().add(notice));
         drop(table);
         let plan = sink.plan(&names.concat()).in_file(&first.path)?;
         for (field, names) in schema.fields().iter().zip(names) {

@@ -4,9 +4,9 @@ use std::io::BufReader;
 use std::sync::Arc;
 
 use arrow_array::RecordBatch;
-use arrow_schema::SchemaRef;
-use parquet::arrow::ProjectionMask;
+use arrow_schema::{DataType, Field, FieldRef, Fields, Schema, SchemaRef, TimeUnit};
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
+use parquet::arrow::{ARROW_SCHEMA_META_KEY, ProjectionMask};
 use parquet::basic::Type;
 use parquet::errors::ParquetError;
 use parquet::file::metadata::ColumnChunkMetaData;
@@ -23,6 +23,7 @@ use crate::{Error, Progress, Result};
 struct ParquetFile {
     file: SharedFile,
     metadata: ArrowReaderMetadata,
+    has_int96: bool,
 }
 
 /// The parquet crate's own reader of a `File` moves its one position, so threads cannot share it.
@@ -50,7 +51,34 @@ impl Length for SharedFile {
 pub(crate) fn open(source: &Source) -> Result<Box<dyn Table>> {
     let file = SharedFile::open(source)?;
     let metadata = ArrowReaderMetadata::load(&file, ArrowReaderOptions::new()).map_err(from_parquet_error)?;
-    Ok(Box::new(ParquetFile { file, metadata }))
+    // Arrow's writers record the unit that their times came in.
+    let entries = metadata.metadata().file_metadata().key_value_metadata();
+    let states_units = entries.into_iter().flatten().any(|entry| entry.key == ARROW_SCHEMA_META_KEY);
+    let mut leaves = metadata.parquet_schema().columns().iter().map(|leaf| leaf.physical_type() == Type::INT96);
+    if states_units || !leaves.clone().any(|is_int96| is_int96) {
+        return Ok(Box::new(ParquetFile { file, metadata, has_int96: false }));
+    }
+    let schema = metadata.schema();
+    let fields: Fields = schema.fields().iter().map(|field| with_microseconds(field, &mut leaves)).collect();
+    let options =
+        ArrowReaderOptions::new().with_schema(Arc::new(Schema::new_with_metadata(fields, schema.metadata().clone())));
+    let metadata =
+        ArrowReaderMetadata::try_new(Arc::clone(metadata.metadata()), options).map_err(from_parquet_error)?;
+    Ok(Box::new(ParquetFile { file, metadata, has_int96: true }))
+}
+
+/// Spark's and Hive's INT96 times reach the years 1 and 9999, which wrap around as nanoseconds.
+fn with_microseconds(field: &Field, is_int96: &mut dyn Iterator<Item = bool>) -> FieldRef {
+    let data_type = match field.data_type() {
+        DataType::Struct(fields) => {
+            DataType::Struct(fields.iter().map(|field| with_microseconds(field, is_int96)).collect())
+        }
+        DataType::List(item) => DataType::List(with_microseconds(item, is_int96)),
+        DataType::Map(entries, is_sorted) => DataType::Map(with_microseconds(entries, is_int96), *is_sorted),
+        _ if is_int96.next() == Some(true) => DataType::Timestamp(TimeUnit::Microsecond, None),
+        other => other.clone(),
+    };
+    Arc::new(field.clone().with_data_type(data_type))
 }
 
 impl Table for ParquetFile {
@@ -60,6 +88,10 @@ impl Table for ParquetFile {
 
     fn parts(&self) -> usize {
         self.metadata.metadata().num_row_groups()
+    }
+
+    fn notice(&self) -> Option<&'static str> {
+        self.has_int96.then_some("INT96 timestamps are stored in microseconds, without any finer digits")
     }
 
     /// A reader holds a page and a dictionary of every column.

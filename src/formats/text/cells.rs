@@ -111,7 +111,7 @@ impl CellColumn {
                     return Ok(());
                 }
             }
-            Values::Float { values, overflows_at } if self.spelling != Spelling::Comma => {
+            Values::Float { values, overflows_at } if matches!(self.spelling, Spelling::Plain | Spelling::Point) => {
                 if let Some(float) = number::small_float(cell).filter(|float| float.abs() < *overflows_at) {
                     values.push(float);
                     return Ok(());

@@ -2,10 +2,10 @@
 
 use std::io::Read;
 
-use encoding_rs::{Encoding, UTF_8};
-use encoding_rs_io::DecodeReaderBytesBuilder;
+use encoding_rs::Encoding;
 use memchr::{memchr_iter, memchr2, memrchr2};
 
+use super::decode;
 use crate::error::{InFile, err};
 use crate::formats::ImportOptions;
 use crate::formats::limits::MAX_LINE_BYTES;
@@ -13,18 +13,11 @@ use crate::formats::pipeline::flatten;
 use crate::formats::source::{Source, Stream, from_io};
 use crate::{Progress, Result};
 
-const CHUNK_BYTES: usize = 1 << 20;
+pub(super) const CHUNK_BYTES: usize = 1 << 20;
 
-/// UTF-8 from the named encoding, or from the one that a byte-order mark declares.
-pub(crate) fn decode(bytes: Stream, label: Option<&str>) -> Result<Stream> {
-    let find = |label: &str| {
-        let unknown = || err!(InvalidArgument, "unknown encoding {label:?}; try windows-1252, utf-16le or shift_jis");
-        Encoding::for_label_no_replacement(label.as_bytes()).ok_or_else(unknown)
-    };
-    // UTF-8 passes through as it is, so that a bad byte is reported and not replaced.
-    let encoding = label.map(find).transpose()?.filter(|&encoding| encoding != UTF_8);
-    let mut builder = DecodeReaderBytesBuilder::new();
-    Ok(Box::new(builder.encoding(encoding).bom_override(true).utf8_passthru(true).strip_bom(true).build(bytes)))
+/// Each column costs something in each chunk, so a wide table has larger ones.
+pub(super) fn chunk_bytes_for(columns: usize) -> usize {
+    (columns * 512).clamp(CHUNK_BYTES, 8 * CHUNK_BYTES)
 }
 
 /// Whole records.
@@ -53,10 +46,11 @@ impl Chunk {
 
 pub(super) fn check_utf8(bytes: &[u8], first_line: u64) -> Result<()> {
     let valid = Encoding::utf8_valid_up_to(bytes);
-    bytes.get(valid).map_or(Ok(()), |byte| {
-        let cause = "is not UTF-8; name the file's encoding, as in --encoding windows-1252";
-        Err(err!(Malformed, "byte {byte:#04x} {cause}").at_line(first_line + count_line_ends(&bytes[..valid])))
-    })
+    if valid < bytes.len() {
+        let cause = "the text cannot be decoded; if it is not UTF-8, name its encoding, as in --encoding windows-1252";
+        return Err(err!(Malformed, "{cause}").at_line(first_line + count_line_ends(&bytes[..valid])));
+    }
+    Ok(())
 }
 
 /// The first line without its end, and the lines after it.
@@ -93,14 +87,21 @@ pub(super) struct Chunks {
     line: u64,
     is_at_end: bool,
     footer_lines: usize,
+    pub(super) chunk_bytes: usize,
 }
 
 impl Chunks {
     /// Opens a file and passes the lines that the options skip.
     pub(super) fn open(source: &Source, options: &ImportOptions, progress: &Progress) -> Result<Self> {
         let text = decode(source.stream(progress)?, options.encoding.as_deref())?;
-        let mut chunks =
-            Self { text, pending: Vec::new(), line: 1, is_at_end: false, footer_lines: options.skip_footer };
+        let mut chunks = Self {
+            text,
+            pending: Vec::new(),
+            line: 1,
+            is_at_end: false,
+            footer_lines: options.skip_footer,
+            chunk_bytes: CHUNK_BYTES,
+        };
         while chunks.line <= options.skip_rows as u64 {
             let unskipped = options.skip_rows + 1 - chunks.line as usize;
             let lines = chunks.peek(after_last_line)?;
@@ -120,7 +121,7 @@ impl Chunks {
 
     /// The next chunk, left in place; empty at the end. `cut` finds where the last whole record of some text ends.
     pub(super) fn peek(&mut self, cut: impl Fn(&[u8]) -> Option<usize>) -> Result<&[u8]> {
-        let mut wanted = CHUNK_BYTES;
+        let mut wanted = self.chunk_bytes;
         loop {
             self.fill(wanted)?;
             let body = self.before_footer();
@@ -137,7 +138,7 @@ impl Chunks {
 
     /// Removes text that [`peek`](Self::peek) has shown.
     pub(super) fn take(&mut self, len: usize) -> Chunk {
-        let mut rest = Vec::with_capacity(CHUNK_BYTES);
+        let mut rest = Vec::with_capacity(self.chunk_bytes);
         rest.extend_from_slice(&self.pending[len..]);
         self.pending.truncate(len);
         let line_ends = count_line_ends(&self.pending);

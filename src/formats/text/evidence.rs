@@ -263,7 +263,9 @@ impl Judge {
             return Ok(stated);
         }
         let with_point = if seen.first_respelled.is_some() { Spelling::Point } else { Spelling::Plain };
-        let Some(example) = seen.first_comma.as_ref().or(seen.first_point.as_ref()) else { return Ok(with_point) };
+        let Some(example) = seen.first_comma.as_ref().or(seen.first_point.as_ref()) else {
+            return Ok(if self.is_guessing && self.delimiter != b',' { Spelling::Unmarked } else { with_point });
+        };
         let has_comma = seen.first_comma.is_some();
         let doubt = |question: &str| {
             let remedy = "say which with --decimal . or --decimal , or keep the column as text with --text";

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
 use super::cells::{CellColumn, CellType};
-use super::chunks::{Chunk, line_chunks};
+use super::chunks::{CHUNK_BYTES, Chunk, line_chunks};
 use super::number::{self, Spelling};
 use super::quote;
 use crate::error::{InFile, ensure, err};
@@ -66,6 +66,7 @@ impl Importer for LibsvmImporter<'_> {
 
         let (mut width, mut rows) = (self.options.width.unwrap_or(0), 0);
         map_in_order(
+            CHUNK_BYTES,
             line_chunks(self.sources, self.options, &self.options.progress),
             |(source, chunk)| Ok((source, convert(&chunk).in_file(&source.path)?)),
             |(source, (batch, needed_width))| {

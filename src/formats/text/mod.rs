@@ -4,6 +4,7 @@ mod cells;
 mod chunks;
 #[cfg(feature = "csv")]
 pub(super) mod csv;
+mod decoding;
 mod evidence;
 #[cfg(feature = "jsonl")]
 pub(super) mod jsonl;
@@ -11,7 +12,7 @@ pub(super) mod jsonl;
 pub(super) mod libsvm;
 mod number;
 
-pub(super) use chunks::decode;
+pub(super) use decoding::decode;
 
 /// A value as a message shows it: quoted, escaped and short.
 fn quote(value: &[u8]) -> String {

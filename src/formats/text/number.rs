@@ -3,6 +3,8 @@
 /// How the numbers of a column are spelled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Spelling {
+    /// Without a point or a comma. This is a guess until a cell has one, whose meaning the whole input decides.
+    Unmarked,
     /// As programs write them: `-1234.5`.
     Plain,
     /// A decimal point, and perhaps grouped thousands: `1,234.5`.
@@ -79,6 +81,7 @@ pub(super) fn boolean(text: &[u8]) -> Option<bool> {
 
 pub(super) fn parse(text: &[u8], spelling: Spelling) -> Option<Number> {
     match spelling {
+        Spelling::Unmarked => plain(text).filter(|_| !text.contains(&b'.')),
         Spelling::Plain => plain(text),
         Spelling::Point => plain(text).or_else(|| respelled(text, '.', ',')),
         Spelling::Comma => respelled(text, ',', '.'),

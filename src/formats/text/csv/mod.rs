@@ -9,7 +9,7 @@ use std::sync::Arc;
 use self::layout::Layout;
 use self::records::{Dialect, Field, Records};
 use super::cells::{CellColumn, CellType};
-use super::chunks::{Chunk, Chunks, after_last_line, count_line_ends};
+use super::chunks::{Chunk, Chunks, after_last_line, chunk_bytes_for, count_line_ends};
 use super::evidence::{Evidence, Judge, Place, may_be_wrong_guess};
 use super::quote;
 use crate::error::{InFile, ensure, err};
@@ -73,6 +73,7 @@ impl<'a> Importer for CsvImporter<'a> {
             Ok((table, converted))
         };
         map_in_order(
+            chunk_bytes_for(types.len()),
             self.chunks(&plan, &self.options.progress),
             convert,
             |(table, converted): (Arc<Table<'_>>, Converted)| {
@@ -115,8 +116,9 @@ impl<'a> CsvImporter<'a> {
         let open = || -> Result<_> {
             let mut chunks = Chunks::open(source, self.options, progress)?;
             let line = chunks.line();
-            let some_lines =
-                |text: &[u8]| after_last_line(text).filter(|_| text.len() > 32 << 20 || count_line_ends(text) > 4);
+            let some_lines = |text: &[u8]| {
+                after_last_line(text).filter(|_| text.len() > 32 << 20 || count_line_ends(text.trim_ascii()) > 4)
+            };
             let usual_delimiter = if matches!(source.extension().as_str(), "tsv" | "tab") { b'\t' } else { b',' };
             let layout = Layout::find(chunks.peek(some_lines)?, line, usual_delimiter, self.options)?;
             chunks.take(layout.preamble);
@@ -128,7 +130,8 @@ impl<'a> CsvImporter<'a> {
     /// Every file's chunks. A file without rows gives one empty chunk.
     fn chunks(&self, plan: &Plan, progress: &Progress) -> impl Iterator<Item = Result<(Arc<Table<'a>>, Chunk)>> + Send {
         let chunks_of = move |source: &'a Source| -> Result<_> {
-            let (layout, chunks) = self.open(source, progress)?;
+            let (layout, mut chunks) = self.open(source, progress)?;
+            chunks.chunk_bytes = chunk_bytes_for(plan.inputs().len());
             plan.check_names(&layout.names).in_file(&source.path)?;
             let by_name: HashMap<&str, usize> = layout.names.iter().map(String::as_str).zip(0..).collect();
             let positions = plan.inputs().map(|(name, _)| by_name[name]).collect();
@@ -163,7 +166,7 @@ impl<'a> CsvImporter<'a> {
         };
         let (progress, count) = self.options.survey_extent(self.sources, self.is_guessing);
         let mut evidence = blank();
-        map_in_order(self.chunks(plan, &progress).take(count), examine, |later| {
+        map_in_order(chunk_bytes_for(evidence.len()), self.chunks(plan, &progress).take(count), examine, |later| {
             evidence.iter_mut().zip(later).for_each(|(seen, later)| seen.merge(later));
             Ok(())
         })?;
@@ -235,7 +238,7 @@ impl<'a> CsvImporter<'a> {
         ensure!(
             fields.iter().skip(width).all(|field| field.is_blank()),
             Malformed,
-            "{count} fields, but the table has {width} columns; quote any field that holds the separator, or check --delimiter"
+            "{count} fields where the table has {width}; quote any field that holds the separator, or check --delimiter"
         );
         ensure!(
             count > width || self.options.pads_rows,
@@ -247,7 +250,7 @@ impl<'a> CsvImporter<'a> {
         ensure!(
             padding <= MAX_PADDING,
             Limit,
-            "the rows here lack more than {MAX_PADDING} fields in a megabyte of text"
+            "the rows here lack more than {MAX_PADDING} fields in one block of text"
         );
         fields.resize(count.max(width), Field::EMPTY);
         Ok(())

@@ -128,7 +128,7 @@ impl<'a> Builder<'a> {
             absent.for_each(|(child, _)| child.push_missing(padding));
         }
         if *padding > MAX_PADDING {
-            let cause = format!("the rows here lack more than {MAX_PADDING} keys in a megabyte of text");
+            let cause = format!("the rows here lack more than {MAX_PADDING} keys in one block of text");
             return Err(err!(Limit, "{cause}; pick the columns you need with --columns").into());
         }
         Ok(())

@@ -7,7 +7,7 @@ use jiter::{Jiter, JiterError, Peek};
 
 use self::builder::{Builder, Types};
 use self::shape::Shape;
-use super::chunks::{Chunk, line_chunks};
+use super::chunks::{CHUNK_BYTES, Chunk, line_chunks};
 use super::evidence::{Evidence, Judge, Place, may_be_wrong_guess};
 use super::quote;
 use crate::error::{InFile, ensure, err};
@@ -95,10 +95,15 @@ impl<'a> JsonImporter<'a> {
         };
         let (progress, count) = self.options.survey_extent(self.sources, self.is_guessing);
         let mut shape = Shape::Unknown;
-        map_in_order(line_chunks(self.sources, self.options, &progress).take(count), examine, |(later, place)| {
-            shape.merge(later, place);
-            Ok(())
-        })?;
+        map_in_order(
+            CHUNK_BYTES,
+            line_chunks(self.sources, self.options, &progress).take(count),
+            examine,
+            |(later, place)| {
+                shape.merge(later, place);
+                Ok(())
+            },
+        )?;
         Ok(shape)
     }
 }
@@ -136,7 +141,7 @@ impl Importer for JsonImporter<'_> {
             root.finish().and_then(Batch::new).in_file(&source.path).map(|batch| (source.path.clone(), batch))
         };
         let chunks = line_chunks(self.sources, self.options, &self.options.progress);
-        map_in_order(chunks, convert, |(path, batch)| sink.write(&batch).in_file(path))
+        map_in_order(CHUNK_BYTES, chunks, convert, |(path, batch)| sink.write(&batch).in_file(path))
     }
 
     fn can_retry(&mut self, error: &Error) -> bool {
