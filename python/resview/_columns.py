@@ -3,8 +3,9 @@
 import copy
 import operator
 from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,13 +13,28 @@ from numpy.typing import NDArray
 from ._dtypes import exact_array
 
 
-class Masked(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Masked:
     """Values that may be missing, as tensors or device arrays. NumPy columns use `numpy.ma.MaskedArray` instead."""
+
+    __module__ = "resview"
 
     values: Any
     """A missing value is zero, or NaN for floats."""
     valid: Any
     """One flag for each entry of the first dimension: true if it is present."""
+
+    def tolist(self) -> list[Any]:
+        """The values, with `None` for those that are missing."""
+        return [value if flag else None for value, flag in zip(self.values.tolist(), self.valid.tolist(), strict=True)]
+
+    def __len__(self) -> int:
+        return len(self.valid)
+
+    def __getitem__(self, key: Any) -> Any:
+        """One value, which is `None` if it is missing, or the rows of a slice, indices or a mask."""
+        values, valid = self.values[key], self.valid[key]
+        return Masked(values, valid) if valid.ndim else values if valid else None
 
 
 class Ragged:
@@ -65,7 +81,7 @@ class Ragged:
         row = position(key, len(self))
         if self.valid is not None and not self.valid[row]:
             return None
-        return self._row(rows_of(self.values, int(self.offsets[row]), int(self.offsets[row + 1])))
+        return self._row(self.values[int(self.offsets[row]) : int(self.offsets[row + 1])])
 
     def __repr__(self) -> str:
         values = self.values
@@ -75,7 +91,7 @@ class Ragged:
     def _run(self, start: int, stop: int) -> Self:
         offsets = self.offsets[start : stop + 1]
         valid = None if self.valid is None else self.valid[start:stop]
-        return self._over(rows_of(self.values, int(offsets[0]), int(offsets[-1])), offsets - offsets[0], valid)
+        return self._over(self.values[int(offsets[0]) : int(offsets[-1])], offsets - offsets[0], valid)
 
     def _take(self, rows: NDArray[np.intp]) -> Self:
         is_tensor = hasattr(self.offsets, "new_tensor")
@@ -84,7 +100,7 @@ class Ragged:
         offsets = np.concatenate([[0], np.cumsum(lengths)])
         items = np.repeat(old[rows] - offsets[:-1], lengths) + np.arange(offsets[-1])
         valid = None if self.valid is None else self.valid[rows]
-        return self._over(_at(self.values, items), self.offsets.new_tensor(offsets) if is_tensor else offsets, valid)
+        return self._over(self.values[items], self.offsets.new_tensor(offsets) if is_tensor else offsets, valid)
 
     def _over(self, values: Any, offsets: Any, valid: Any) -> Self:
         other = copy.copy(self)
@@ -92,9 +108,6 @@ class Ragged:
         return other
 
     def _items(self) -> Any:
-        if isinstance(self.values, Masked):
-            values, valid = (part.tolist() for part in self.values)
-            return [value if flag else None for value, flag in zip(values, valid, strict=True)]
         return self.values if isinstance(self.values, list) else self.values.tolist()
 
     def _row(self, items: Any) -> Any:
@@ -170,14 +183,6 @@ def position(index: int, length: int) -> int:
     if not -length <= index < length:
         raise IndexError(f"row {index} is out of bounds for {length} rows")
     return index + length if index < 0 else index
-
-
-def rows_of(column: Any, start: int, stop: int) -> Any:
-    return _at(column, slice(start, stop))
-
-
-def _at(column: Any, key: Any) -> Any:
-    return Masked(column.values[key], column.valid[key]) if isinstance(column, Masked) else column[key]
 
 
 def assemble(values: Any, offsets: list[Any], masks: list[Any], meaning: tuple[str, Any]) -> Any:

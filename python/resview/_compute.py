@@ -9,7 +9,7 @@ from . import _native
 from ._arrays import as_array, borrowed, on_host, staged
 from ._dataset import Dataset
 from ._native import Column, DeviceArray
-from ._rows import checked, length_of, naming, native_column
+from ._rows import checked, naming, native_column
 
 
 def copy_if(values: Any, mask: Any) -> Any:
@@ -44,7 +44,7 @@ def _filtered(values: Any, flags: Any) -> Any:
         _check_lengths(len(values), len(flags))
         return _native.filter_on_device(values, flags if isinstance(flags, DeviceArray) else staged(flags))
     column = checked(values)
-    _check_lengths(length_of(column), len(flags))
+    _check_lengths(len(column), len(flags))
     is_plain = isinstance(column, np.ndarray) and column.dtype.kind not in "Mm"
     source = Column(borrowed(np.asarray(column))) if is_plain else native_column(column, 0, len(flags))
     return _native.filter_column(source, staged(on_host(flags)))

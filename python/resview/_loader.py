@@ -79,9 +79,8 @@ class LoaderOptions(TypedDict, total=False):
 class Loader:
     """One rank's batches of a dataset, made ahead by threads.
 
-    Each `for` loop runs one epoch from its start, and a finished loop leaves the loader in the next epoch. After
-    `load_state_dict`, the next loop runs the rest of the saved epoch. A batch is a dict of writable arrays that stay
-    valid for as long as they are kept.
+    Each `for` loop runs a new epoch, whether or not the last loop ran to its end. After `load_state_dict`, the next
+    loop runs the rest of the saved epoch. A batch is a dict of writable arrays that stay valid while they are kept.
 
     Options:
         batch_size: Rows in a batch on each rank.
@@ -109,6 +108,8 @@ class Loader:
     _wrap: Callable[[Any], Any] | None = None
 
     def __init__(self, dataset: "Dataset", batch_size: int = 256, **options: Unpack[LoaderOptions]) -> None:
+        if not hasattr(dataset, "_clone"):
+            raise TypeError(f"a loader takes a dataset from resview.open, not a {type(dataset).__name__}")
         if unknown := options.keys() - LoaderOptions.__annotations__.keys():
             raise TypeError(f"a loader has no option {min(unknown)!r}{_INSTEAD.get(min(unknown), '')}")
         for name in ("pad", "convert"):
@@ -117,6 +118,7 @@ class Loader:
         if options.get("columns") is not None:
             options["columns"] = names(options["columns"] or [])
         self._dataset, self._batch_size, self._options = dataset._clone(), batch_size, options
+        self._loops = 0
         self._start(None)
 
     def _start(self, state: bytes | None) -> None:
@@ -129,19 +131,16 @@ class Loader:
         return self._handle.position()[1]
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        self._rewind_unless_restored()
-        yield from self._handle
-
-    def _rewind_unless_restored(self) -> None:
         epoch, steps, left = self._handle.position()
-        if not self._restored:
-            # A loop that counts its steps, as `zip` does, stops before the loader sees the end.
-            self._handle.start_epoch(epoch + 1 if steps and not left else epoch)
+        if left < steps and not self._restored:
+            self._handle.start_epoch(epoch + 1)
         self._restored = False
+        self._loops += 1
+        return _Loop(self, self._loops)
 
     @property
     def epoch(self) -> int:
-        """The present epoch, counted from 0."""
+        """The epoch of the present position, counted from 0. It moves on when a loop ends or the next one starts."""
         return self._handle.position()[0]
 
     def set_epoch(self, epoch: int) -> None:
@@ -189,6 +188,22 @@ class Loader:
     def __repr__(self) -> str:
         epoch, steps, left = self._handle.position()
         return f"<resview.Loader at step {steps - left:,} of {steps:,} in epoch {epoch}, over {self._dataset!r}>"
+
+
+@dataclass(slots=True, repr=False, eq=False)
+class _Loop(Iterator[dict[str, Any]]):
+    loader: Loader | None
+    """`None` after the end."""
+    number: int
+
+    def __next__(self) -> dict[str, Any]:
+        if (loader := self.loader) is not None:
+            if loader._loops != self.number:
+                raise RuntimeError("a later loop has taken over this loader; give each of two nested loops its own")
+            if (batch := next(loader._handle, None)) is not None:
+                return batch
+            self.loader = None
+        raise StopIteration
 
 
 def _settings(dataset: "Dataset", batch_size: int, options: LoaderOptions) -> dict[str, Any]:

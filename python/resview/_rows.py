@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from . import _native
 from ._arrays import PIECE_BYTES, on_host, staged
-from ._columns import Binary, Masked, Ragged, SparseIndices, Text, rows_of
+from ._columns import Binary, Masked, Ragged, SparseIndices, Text
 from ._dtypes import exact_array, tag_of
 from ._native import Column
 
@@ -69,7 +69,7 @@ def checked_columns(rows: Mapping[str, Any], empty: Mapping[str, Any]) -> dict[s
             if clashes := columns.keys() & parts.keys():
                 raise ValueError(f"the name {min(clashes)!r} is used twice")
             columns |= {part: checked(value, empty.get(part)) for part, value in parts.items()}
-    lengths = {name: length_of(column) for name, column in columns.items()}
+    lengths = {name: len(column) for name, column in columns.items()}
     if len(set(lengths.values())) > 1:
         raise ValueError(f"the columns differ in their number of rows: {lengths}")
     return columns
@@ -77,7 +77,7 @@ def checked_columns(rows: Mapping[str, Any], empty: Mapping[str, Any]) -> dict[s
 
 def pieces(columns: Mapping[str, Checked]) -> Iterator[list[tuple[str, Column]]]:
     """Copies of the rows, a few megabytes at a time. There is a piece even of no rows, since it gives the schema."""
-    rows = max(map(length_of, columns.values()), default=0)
+    rows = max(map(len, columns.values()), default=0)
     step = max(1, PIECE_BYTES * rows // max(1, sum(map(_nbytes, columns.values()))))
     for start in range(0, max(rows, 1), step):
         piece = []
@@ -93,7 +93,7 @@ def checked(value: Any, like: Any = None) -> Checked:
         return _checked_ragged(value, like)
     if isinstance(value, Masked):
         values = checked(value.values)
-        return Masked(values, _checked_mask(value.valid, length_of(values)))
+        return Masked(values, _checked_mask(value.valid, len(values)))
     if isinstance(value, list | tuple):
         return _from_list(list(value), like)
     if _is_arrow(value):
@@ -119,7 +119,7 @@ def native_column(column: Checked, start: int, stop: int) -> Column:
     if isinstance(column, Masked):
         return native_column(column.values, start, stop).with_validity(staged(column.valid[start:stop]))
     if isinstance(column, np.ndarray):
-        return _native_values(rows_of(column, start, stop))
+        return _native_values(column[start:stop])
     offsets = column.offsets[start : stop + 1].astype(np.uint64)
     lists = native_column(column.values, int(offsets[0]), int(offsets[-1])).nest(staged(offsets - offsets[0]))
     if column.valid is not None:
@@ -129,10 +129,6 @@ def native_column(column: Checked, start: int, stop: int) -> Column:
     if isinstance(column, Text | Binary):
         return lists.with_meaning("text" if isinstance(column, Text) else "bytes", None)
     return lists
-
-
-def length_of(column: Checked) -> int:
-    return len(column.valid if isinstance(column, Masked) else column)
 
 
 def _native_values(values: NDArray[Any]) -> Column:
@@ -170,8 +166,8 @@ def _checked_ragged(ragged: Ragged, like: Any) -> Ragged:
         raise ValueError(f"offsets must be integers, one more than the rows, not {offsets.dtype}{list(offsets.shape)}")
     if len(falls := np.flatnonzero(offsets[1:] < offsets[:-1])):
         raise ValueError(f"offsets decrease from {offsets[falls[0]]} to {offsets[falls[0] + 1]} at row {falls[0]}")
-    if offsets[0] < 0 or int(offsets[-1]) > length_of(values):
-        raise ValueError(f"offsets run from {offsets[0]} to {offsets[-1]}, outside the {length_of(values)} values")
+    if offsets[0] < 0 or int(offsets[-1]) > len(values):
+        raise ValueError(f"offsets run from {offsets[0]} to {offsets[-1]}, outside the {len(values)} values")
     if isinstance(ragged, SparseIndices) and isinstance(values, np.ndarray) and values.size:
         low, high = values.min(), values.max()
         if low < 0 or high >= ragged.width:

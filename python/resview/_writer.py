@@ -105,6 +105,8 @@ class Writer:
     def write_array(self, name: str, array: Any) -> None:
         """Stores a named array of any shape: one of NumPy, or of any library with DLPack, on the host or a GPU."""
         with naming("array", name):
+            if isinstance(array, Mapping):
+                raise TypeError('dicts do not nest; flatten this one, with names such as "state.0.exp_avg"')
             if has_gaps_or_levels(array):
                 raise TypeError("a named array has no missing values or ragged rows; store it as a column of rows")
             source = as_array(array)

@@ -1,6 +1,7 @@
 """PyTorch: a loader that yields tensors, and named arrays as tensors."""
 
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import Any, Unpack
 
 import torch
@@ -43,21 +44,20 @@ class Loader(_loader.Loader, torch.utils.data.IterableDataset):
         return self._share_of(worker.id, worker.num_workers)
 
     def _share_of(self, worker: int, workers: int) -> Iterator[dict[str, Any]]:
-        """Each worker of a `DataLoader` acts as a rank of its own, so that no row comes twice."""
-        options = self._options.copy()
-        rank, ranks = options.get("rank", 0), options.get("world_size", 1)
-        options["rank"], options["world_size"] = rank * workers + worker, ranks * workers
-        options["last"] = options.get("last") or ("keep" if ranks == 1 else "pad")
-        share = Loader(self._dataset, self._batch_size, **options)
-        self._rewind_unless_restored()
-        share.load_state_dict(self.state_dict())
-        seen = 0
-        for batch in _loader.Loader.__iter__(share):
-            # Ranks must take equal steps, but a lone rank has no use for an empty batch.
-            before, seen = seen, share.stats().rows
-            if ranks > 1 or seen > before:
-                yield batch
-        self.set_epoch(self.epoch + 1)
+        """One `DataLoader` worker's steps. All workers together give the rows and the steps of this loader alone."""
+        batches = super().__iter__()
+        # Up to the last step, which may be short, the workers act as ranks, so each reads only its own rows.
+        if shared_steps := max(0, self._handle.position()[2] - 1) // workers:
+            options = self._options.copy()
+            rank, ranks = options.get("rank", 0), options.get("world_size", 1)
+            options["rank"], options["world_size"] = rank * workers + worker, ranks * workers
+            options["last"] = options.get("last") or ("keep" if ranks == 1 else "pad")
+            share = Loader(self._dataset, self._batch_size, **options)
+            share.load_state_dict(self.state_dict())
+            yield from islice(_loader.Loader.__iter__(share), shared_steps)
+            self._handle.restore(share._handle.state())
+            del share
+        yield from islice(batches, worker, None, workers)
 
 
 def load(

@@ -35,8 +35,16 @@ def test_loops_that_stop_early(dataset):
     first, second = epoch_ids(loader), epoch_ids(loader)
     loader.set_epoch(0)
     assert epoch_ids(islice(loader, 3)) == first[:300]
-    assert epoch_ids(islice(loader, 10)) == first
-    assert epoch_ids(loader) == second
+    assert epoch_ids(islice(loader, 10)) == second
+    assert len(third := epoch_ids(loader)) == 1000 and third not in (first, second)
+    assert loader.epoch == 3
+
+
+def test_a_nested_loop_is_an_error(dataset):
+    loader = dataset.loader(100)
+    with pytest.raises(RuntimeError, match="taken over"):
+        for _ in loader:
+            list(loader)
 
 
 def test_batches_are_writable_and_stay_valid(dataset):

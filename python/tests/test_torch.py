@@ -56,6 +56,7 @@ def test_the_loader_yields_tensors_in_the_same_order(path):
 def test_text_and_gaps_as_tensors(path):
     [batch] = resview.torch.Loader(write(path, {"s": ["é", None], "n": [None, 2]}), shuffle=None)
     assert batch["s"].tolist() == list(batch["s"]) == ["é", None]
+    assert batch["n"].tolist() == list(batch["n"]) == [None, 2]
     assert (batch["n"].values.tolist(), batch["n"].valid.tolist()) == ([0, 2], [False, True])
 
 
@@ -68,14 +69,14 @@ def test_a_dataset_in_a_stock_dataloader(path, start, workers):
     assert_same(x.numpy(), dataset["x"][ids])
 
 
-def test_dataloader_workers_split_a_loader(path):
-    loader = resview.torch.Loader(numbered(path), 64)
-    stock = DataLoader(loader, batch_size=None, num_workers=2)
-    first = epoch_ids(stock)
+@pytest.mark.parametrize("options", [{}, {"last": "drop"}, {"rank": 1, "world_size": 2}, {"batch_size": 600}])
+def test_dataloader_workers_split_a_loader(path, options):
+    loader = resview.torch.Loader(numbered(path), **{"batch_size": 64} | options)
     loader.set_epoch(1)
-    second = epoch_ids(stock)
-    assert first != second
-    assert sorted(first) == sorted(second) == list(range(1000))
+    split, alone = list(DataLoader(loader, batch_size=None, num_workers=3)), list(loader)
+    assert [len(batch["id"]) for batch in split] == [len(batch["id"]) for batch in alone]
+    if "rank" not in options:
+        assert sorted(epoch_ids(split)) == sorted(epoch_ids(alone))
 
 
 def torchrun(processes, *arguments):
