@@ -89,6 +89,10 @@ mod compile_fail;
 #[doc = include_str!("../README.md")]
 struct Readme;
 
+#[cfg(doctest)]
+#[doc = include_str!("../docs/views.md")]
+struct ViewsPage;
+
 pub use batch::{Batch, Column, LogicalType, TimeUnit};
 pub use dataset::{Dataset, Writer};
 pub use element::{Bool, DType, Element, F8E4M3, F8E5M2};

@@ -132,14 +132,27 @@ impl Column {
         Self::new(values)?.nest(offsets)
     }
 
+    /// A column with one row for each list.
+    pub fn lists<T: Element>(lists: impl IntoIterator<Item = impl AsRef<[T]>>) -> Self {
+        Self::joining(lists, |list| list.as_ref(), LogicalType::Plain)
+    }
+
     /// A column of strings.
     pub fn text(strings: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
-        let (mut bytes, mut offsets) = (Vec::new(), vec![0]);
-        for string in strings {
-            bytes.extend_from_slice(string.as_ref().as_bytes());
-            offsets.push(bytes.len() as u64);
+        Self::joining(strings, |string| string.as_ref().as_bytes(), LogicalType::Text)
+    }
+
+    fn joining<R, T: Element>(
+        rows: impl IntoIterator<Item = R>,
+        items_of: fn(&R) -> &[T],
+        logical: LogicalType,
+    ) -> Self {
+        let (mut values, mut offsets) = (Vec::new(), vec![0]);
+        for row in rows {
+            values.extend_from_slice(items_of(&row));
+            offsets.push(values.len() as u64);
         }
-        Self::from_parts(bytes.into(), vec![offsets.into()], vec![None, None], LogicalType::Text)
+        Self::from_parts(values.into(), vec![offsets.into()], vec![None, None], logical)
     }
 
     /// Adds an outer ragged level, whose row `i` is this column's rows `offsets[i]..offsets[i + 1]`.
@@ -205,7 +218,13 @@ impl Column {
     /// One row of a column of strings, or `None` if it is missing.
     pub fn text_at(&self, row: usize) -> Result<Option<&str>> {
         let is_text = self.logical_type == LogicalType::Text && self.depth() == 1;
-        ensure!(is_text, TypeMismatch, "the column's rows are not strings");
+        ensure!(
+            is_text,
+            TypeMismatch,
+            "the rows are {} at ragged depth {}, not strings",
+            self.values.dtype(),
+            self.depth()
+        );
         let text = str::from_utf8(&self.values.bytes()[self.items_of_row(row)?]);
         let text = text.map_err(|_| err!(Malformed, "the text in row {row} is not UTF-8"))?;
         Ok(self.is_valid(row).then_some(text))

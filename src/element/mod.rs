@@ -31,6 +31,7 @@ use num_complex::Complex;
 ///
 /// A record guards such a struct by its size alone; a dataset also stores and compares the name. Zero-sized types
 /// and types of 32 KiB or more do not compile.
+#[diagnostic::on_unimplemented(note = "for `bool` use `resview::Bool`, and for `usize` use `u64`")]
 pub trait Element: Pod + Send + Sync {
     /// The name that a dataset stores and errors print.
     const NAME: &'static str;
