@@ -13,4 +13,5 @@ pub use options::{TransferOptions, Transferred};
 
 pub(crate) use file::ranges_to_device;
 pub(crate) use lane::{Staging, download_in_order, pinned_pool, upload, upload_new};
+pub(crate) use parts::{carve, padded};
 pub(crate) use pipeline::Chunk;

@@ -31,7 +31,7 @@ pub(super) fn allocate_parts(device: Device, mut lens: &[usize]) -> Result<Vec<R
 }
 
 /// Buffers of these lengths, cut from the one allocation that `allocate` makes.
-pub(super) fn carve(
+pub(crate) fn carve(
     lens: &[usize],
     allocate: impl FnOnce(usize) -> Result<Arc<dyn Resource>>,
 ) -> Result<Vec<RefResourceViewMut<u8, Device>>> {
@@ -48,7 +48,7 @@ pub(super) fn carve(
     lens.iter().map(cut).collect()
 }
 
-fn padded(len: usize) -> usize {
+pub(crate) fn padded(len: usize) -> usize {
     len.checked_next_multiple_of(PART_ALIGNMENT).unwrap_or(usize::MAX)
 }
 
