@@ -47,11 +47,13 @@ impl<'a> Allowance<'a> {
 
     /// A buffer from `pool`, once the budget has room for it.
     pub(super) fn take<S: Space>(&mut self, side: Side, pool: &Pool, len: usize) -> Result<RefResourceViewMut<u8, S>> {
-        self.charge(side as usize, Pool::capacity_for(len))?;
+        self.charge(side, len)?;
         RefResourceViewMut::new(pool.take(len)?)
     }
 
-    fn charge(&mut self, side: usize, bytes: usize) -> Result<()> {
+    /// Waits until the budget has room for a buffer of `len` bytes.
+    pub(super) fn charge(&mut self, side: Side, len: usize) -> Result<()> {
+        let (side, bytes) = (side as usize, Pool::capacity_for(len));
         let Some(grant) = self.grant else { return Ok(()) };
         self.batch[side] = self.batch[side].saturating_add(bytes);
         let Plan { batch_limit, budget, .. } = self.plan;

@@ -14,8 +14,8 @@ use crate::{Array, Batch, Column, DType, Element, Host, RefResourceView, RefReso
 
 /// Where batches live.
 pub(super) struct Destination<S: Space> {
-    /// Makes the pools for one run of the threads, which keep at most this many unused bytes.
-    pub(super) open: Box<dyn Fn(usize) -> Assemblers<S> + Send + Sync>,
+    /// Makes the pools for one run of the threads, given the most unused bytes to keep and the steps in a job.
+    pub(super) open: Box<dyn Fn(usize, u64) -> Assemblers<S> + Send + Sync>,
     /// The structure of a dataset whose values stay on the device, and its size.
     pub(super) resident: Option<(Arc<Part>, u64)>,
     pub(super) job_size: JobSize,
@@ -29,7 +29,7 @@ pub(super) struct JobSize {
 
 impl Destination<Host> {
     pub(super) fn host() -> Self {
-        let open = Box::new(|idle_bytes| -> Assemblers<Host> {
+        let open = Box::new(|idle_bytes, _| -> Assemblers<Host> {
             let pool = Pool::host(idle_bytes);
             Arc::new(move || Ok(Box::new(HostAssembler { pool: pool.clone(), batches: VecDeque::new() })))
         });
@@ -145,7 +145,7 @@ fn add_column<T: Target>(
         Form::Padded(_) => &[rows, structure.items],
         Form::Windows(len) => &[rows, len],
     };
-    let values = Array::from_bytes(bytes, field.dtype, &[leading, &field.item_shape].concat())?;
+    let values = Array::from_bytes(bytes, choice.gathered_dtype(), &[leading, &field.item_shape].concat())?;
     let offsets = structure.offsets.into_iter().map(|offsets| target.place(offsets)?.into_cast());
     let offsets = offsets.collect::<Result<_>>()?;
     let masks = structure.masks.into_iter().map(|mask| mask.map(|mask| target.place(mask)?.into_cast()).transpose());

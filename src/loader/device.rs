@@ -8,12 +8,13 @@ use std::sync::Arc;
 
 use super::allowance::{Allowance, Side};
 use super::assemble::{Assembler, Assemblers, Destination, JobSize, Target, Values, assemble};
+use super::bundle::Bundler;
 use super::feed::Draw;
 use super::part::Part;
 use super::resident::Resident;
 use super::selection::Selection;
 use super::{Loader, LoaderOptions};
-use crate::compute::{Queue, Queued, Scaling};
+use crate::compute::{Queue, Scaling};
 use crate::cuda::{Device, DeviceResource, PinnedResource, Stream};
 use crate::resource::Pool;
 use crate::{Batch, Column, DType, Dataset, MallocResource, RefResourceView, RefResourceViewMut, Resource, Result};
@@ -22,6 +23,8 @@ use crate::{Batch, Column, DType, Dataset, MallocResource, RefResourceView, RefR
 const UNPINNED_BYTES: usize = 64 << 10;
 /// Long enough that waiting for the copies costs little, and with few buffers: the driver is slow to make and free them.
 const JOB_SIZE: JobSize = JobSize { bytes: 4 << 20, most_steps: 16 };
+/// Jobs of at least this many batches cross the bus as one.
+const FEWEST_BUNDLED: u64 = 8;
 
 impl Loader<Device> {
     /// As [`Loader::new`], with batches in the memory of `device`. Columns cross the bus in their stored type and are
@@ -52,17 +55,20 @@ fn destination(
     values: Option<Arc<Resident>>,
     structure: Option<(Arc<Part>, u64)>,
 ) -> Destination<Device> {
-    let open = Box::new(move |idle_bytes| {
+    let open = Box::new(move |idle_bytes, steps_per_job| -> Assemblers<Device> {
         let pools = Pools {
+            host: Pool::host(idle_bytes),
             staging: Pool::new(idle_bytes, move |len| staging_buffer(device, len)),
             device: Pool::new(idle_bytes, move |len| Ok(Box::new(DeviceResource::for_overwrite(device, len)?))),
         };
         let resident = values.clone();
         Arc::new(move || {
-            let (pools, resident) = (pools.clone(), resident.clone());
-            Ok(Box::new(DeviceAssembler { queued: VecDeque::new(), stream: Stream::new(device)?, pools, resident })
-                as Box<dyn Assembler<Device>>)
-        }) as Assemblers<Device>
+            let (stream, pools, resident) = (Stream::new(device)?, pools.clone(), resident.clone());
+            if resident.is_none() && steps_per_job >= FEWEST_BUNDLED {
+                return Ok(Box::new(Bundler::new(stream, pools)));
+            }
+            Ok(Box::new(DeviceAssembler { started: Vec::new(), stream, pools, resident }))
+        })
     });
     Destination { open, resident: structure, job_size: JOB_SIZE }
 }
@@ -75,13 +81,15 @@ fn staging_buffer(device: Device, len: usize) -> Result<Box<dyn Resource>> {
 }
 
 #[derive(Clone)]
-struct Pools {
-    staging: Pool,
-    device: Pool,
+pub(super) struct Pools {
+    pub(super) host: Pool,
+    /// What the bus reads.
+    pub(super) staging: Pool,
+    pub(super) device: Pool,
 }
 
 struct DeviceAssembler {
-    queued: VecDeque<Queued<Batch<Device>>>,
+    started: Vec<(Queue, Vec<Batch<Device>>)>,
     stream: Stream,
     pools: Pools,
     resident: Option<Arc<Resident>>,
@@ -89,20 +97,26 @@ struct DeviceAssembler {
 
 impl Assembler<Device> for DeviceAssembler {
     fn add(&mut self, selection: &Selection, draw: Draw<'_>, allowance: &mut Allowance<'_>) -> Result<()> {
-        let (queue, resident) = (Queue::new(&self.stream)?, self.resident.as_deref());
-        let mut target = DeviceTarget { queue, pools: &self.pools, resident, allowance };
-        let batch = assemble(selection, &draw, &mut target)?;
-        self.queued.push_back(target.queue.finish(batch)?);
+        // A conversion may fail, and its error belongs to one batch.
+        if self.started.is_empty() || selection.columns.iter().any(|choice| choice.conversion.is_some()) {
+            self.started.push((Queue::new(&self.stream)?, Vec::new()));
+        }
+        let (queue, batches) = self.started.last_mut().expect("there is a queue now");
+        let mut target = DeviceTarget { queue, pools: &self.pools, resident: self.resident.as_deref(), allowance };
+        batches.push(assemble(selection, &draw, &mut target)?);
         Ok(())
     }
 
     fn finish(&mut self, batches: &mut VecDeque<Batch<Device>>) -> Result<()> {
-        self.queued.drain(..).try_for_each(|queued| queued.wait().map(|batch| batches.push_back(batch)))
+        for (queue, started) in self.started.drain(..) {
+            batches.extend(queue.finish(started)?.wait()?);
+        }
+        Ok(())
     }
 }
 
 pub(super) struct DeviceTarget<'a, 'b> {
-    pub(super) queue: Queue,
+    pub(super) queue: &'a mut Queue,
     pools: &'a Pools,
     resident: Option<&'a Resident>,
     allowance: &'a mut Allowance<'b>,

@@ -8,9 +8,10 @@ use std::ops::Range;
 use super::allowance::list_for;
 use super::part::{Part, bad_offsets, span_of};
 use super::selection::{Choice, Padded};
+use crate::compute::Cpu;
 use crate::error::ensure;
 use crate::sys::prefetch;
-use crate::{RefResourceView, RefResourceViewMut, Result};
+use crate::{Array, Column, RefResourceView, RefResourceViewMut, Result};
 
 const CACHE_LINE: usize = 64;
 /// Far enough to hide a miss of the address translation too.
@@ -202,8 +203,20 @@ pub(super) fn padded_values(
     width: usize,
     allocate: &mut Allocate<'_>,
 ) -> Result<RefResourceView<u8>> {
-    let sources = value_sources(choice, spans)?;
-    let row_bytes = width.saturating_mul(choice.item_bytes);
+    let (converted, item_bytes);
+    let sources = if let Some((to, scaling)) = padded.convert_first {
+        let (packed, from) = (packed_values(choice, spans, count_items(spans), allocate)?, choice.unit.dtype);
+        let len = packed.len() / from.size();
+        let (packed, out) = (Column::new(Array::from_bytes(packed, from, &[len])?)?, allocate(len * to.size())?);
+        (converted, item_bytes) =
+            (Cpu::new().threads(1).convert_column_to(&packed, to, scaling, out)?, choice.gathered_item_bytes());
+        let mut rest = &converted.values().bytes()[..];
+        spans.iter().filter_map(|span| rest.split_off(..span.items.len() * item_bytes)).collect()
+    } else {
+        item_bytes = choice.item_bytes;
+        value_sources(choice, spans)?
+    };
+    let row_bytes = width.saturating_mul(item_bytes);
     let mut out = allocate(spans.len().saturating_mul(row_bytes))?;
     let filler = padded.fill.repeat(row_bytes.min(16 << 10).div_ceil(padded.fill.len()).max(1));
     let mut rest = &mut out[..];

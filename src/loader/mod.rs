@@ -28,6 +28,8 @@
 
 mod allowance;
 mod assemble;
+#[cfg(feature = "cuda")]
+mod bundle;
 mod consumer;
 #[cfg(feature = "cuda")]
 mod device;

@@ -91,7 +91,8 @@ impl Padding {
         Self { truncate: true, ..Self::to(width) }
     }
 
-    /// The value to pad with, which must fit the column's stored type. Default: zero.
+    /// The value to pad with, as it is to appear in the batch: it must fit the type that the column is converted to,
+    /// or else its stored type. Default: zero.
     #[must_use]
     pub fn fill<T: Element>(self, value: T) -> Self {
         Self { fill: Some(vec![value].into()), ..self }
@@ -226,7 +227,7 @@ impl LoaderOptions {
         self
     }
 
-    /// Converts a column's values, after any padding. A device loader does that on the device.
+    /// Converts a column's values. A device loader does that on the device.
     #[must_use]
     pub fn convert(mut self, column: &str, to: DType, scaling: Scaling) -> Self {
         self.conversions.push((column.to_owned(), to, scaling));

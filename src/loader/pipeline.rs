@@ -57,7 +57,7 @@ impl<S: Space> Pipeline<S> {
         for _ in 0..plan.readers {
             pipeline.spawn("resview-read", &shared, read)?;
         }
-        let assemblers = (destination.open)(plan.idle_bytes);
+        let assemblers = (destination.open)(plan.idle_bytes, plan.steps_per_job);
         for _ in 0..plan.gatherers {
             let assemblers = Arc::clone(&assemblers);
             pipeline.spawn("resview-gather", &shared, move |shared, exchange| gather(shared, exchange, &assemblers))?;

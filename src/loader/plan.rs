@@ -10,11 +10,12 @@ use super::selection::{Choice, Form};
 use super::sizes::{Cut, Totals};
 use super::source::{SCRATCH_STEP_BYTES, Source, USUAL_BLOCK_BYTES};
 use super::state::State;
+use crate::compute::Scaling;
 use crate::error::ensure;
 use crate::parallel::cores;
 use crate::resource::Pool;
 use crate::sys::DIRECT_ALIGNMENT;
-use crate::{MallocResource, Result, Space};
+use crate::{DType, MallocResource, Result, Space};
 
 const DEFAULT_MAX_THREADS: usize = 16;
 /// Enough reads in flight to keep a solid-state disk busy: these many bytes, within these numbers of reads.
@@ -309,7 +310,10 @@ fn buffer_sizes(choice: &Choice, items_at: impl Fn(usize) -> u64) -> Vec<u64> {
     let mut sizes = vec![values];
     sizes.extend((0..field.depth).map(|level| items_at(level).saturating_add(1).saturating_mul(8)));
     sizes.extend((0..=field.depth).filter(|&level| field.is_nullable(level)).map(&items_at));
-    sizes
-        .extend(choice.conversion.map(|(to, _)| (values / field.dtype.size() as u64).saturating_mul(to.size() as u64)));
+    let converted = |(to, _): (DType, Scaling)| (values / field.dtype.size() as u64).saturating_mul(to.size() as u64);
+    // Values that are converted first are copied once more, to pad them.
+    sizes.extend(
+        [choice.conversion, choice.converted_first(), choice.converted_first()].into_iter().flatten().map(converted),
+    );
     sizes
 }

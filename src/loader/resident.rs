@@ -11,6 +11,7 @@ use super::part::{Buffer, Part};
 use super::selection::{Choice, Form};
 use super::sizes::Totals;
 use super::source::Source;
+use crate::compute::{Compute, Cpu};
 use crate::cuda::{Device, Stream};
 use crate::dataset::ScanOptions;
 use crate::error::ensure;
@@ -32,7 +33,7 @@ struct Upload {
 }
 
 fn fill_items(choice: &Choice) -> usize {
-    choice.padded().map_or(0, |_| FILL_BYTES.div_ceil(choice.item_bytes.max(1)))
+    choice.padded().map_or(0, |_| FILL_BYTES.div_ceil(choice.gathered_item_bytes().max(1)))
 }
 
 impl Resident {
@@ -44,11 +45,14 @@ impl Resident {
         device: Device,
     ) -> Result<(Self, (Arc<Part>, u64))> {
         let choices = &source.selection.columns;
-        let value_bytes =
-            |(choice, items): (&Choice, &Vec<u64>)| items[choice.unit.depth].saturating_mul(choice.item_bytes as u64);
-        let value_bytes: Vec<u64> = choices.iter().zip(&totals.items).map(value_bytes).collect();
+        let bytes_by = |item_bytes: fn(&Choice) -> usize| {
+            let columns = choices.iter().zip(&totals.items);
+            columns.map(move |(choice, items)| items[choice.unit.depth].saturating_mul(item_bytes(choice) as u64))
+        };
+        let value_bytes: Vec<u64> = bytes_by(Choice::gathered_item_bytes).collect();
         let all_value_bytes = value_bytes.iter().copied().fold(0, u64::saturating_add);
-        let (host_bytes, budget) = (totals.held_bytes(source) - all_value_bytes, options.memory_budget);
+        let stored_value_bytes = bytes_by(|choice| choice.item_bytes).fold(0, u64::saturating_add);
+        let (host_bytes, budget) = (totals.held_bytes(source) - stored_value_bytes, options.memory_budget);
         ensure!(
             host_bytes <= budget as u64 / 2,
             Limit,
@@ -92,21 +96,28 @@ impl Resident {
     ) -> Result<RefResourceView<u8, Device>> {
         let (stored, &Values { choice, spans, count }) = (&self.0[index], values);
         let items = if choice.padded().is_some() { count.saturating_mul(spans.len()) } else { count };
-        let out = target.buffer(items.saturating_mul(choice.item_bytes))?;
+        let out = target.buffer(items.saturating_mul(choice.gathered_item_bytes()))?;
         if out.is_empty() {
             return Ok(out.freeze());
         }
         if choice.unit.depth == 0 {
             let starts: Vec<u64> = spans.iter().map(|span| span.items.start as u64).collect();
             let (starts, len) = (upload(&starts, target)?, if let Form::Windows(len) = choice.form { len } else { 1 });
-            return target.queue.gather_rows(stored, choice.item_bytes, len * choice.item_bytes, &starts, out);
+            return target.queue.gather_rows(
+                stored,
+                choice.gathered_item_bytes(),
+                len * choice.gathered_item_bytes(),
+                &starts,
+                out,
+            );
         }
         let (mut starts, mut offsets) = (Vec::with_capacity(spans.len()), vec![0]);
         let mut push = |items: Range<usize>| {
             starts.push(items.start as u64);
             offsets.push(offsets[offsets.len() - 1] + items.len() as u64);
         };
-        let fill = stored.len() / choice.item_bytes - fill_items(choice)..stored.len() / choice.item_bytes;
+        let fill = stored.len() / choice.gathered_item_bytes() - fill_items(choice)
+            ..stored.len() / choice.gathered_item_bytes();
         for span in spans {
             push(span.items.clone());
             let mut lacking = choice.padded().map_or(0, |_| count - span.items.len());
@@ -116,7 +127,7 @@ impl Resident {
             }
         }
         let (starts, offsets) = (upload(&starts, target)?, upload(&offsets, target)?);
-        target.queue.gather_spans(stored, choice.item_bytes, &starts, &offsets, items, out)
+        target.queue.gather_spans(stored, choice.gathered_item_bytes(), &starts, &offsets, items, out)
     }
 }
 
@@ -128,7 +139,7 @@ fn upload(numbers: &[u64], target: &mut DeviceTarget<'_, '_>) -> Result<RefResou
 
 impl Upload {
     fn new(choice: &Choice, value_bytes: usize, items: &[u64], stream: &Stream) -> Result<Self> {
-        let fill_bytes = fill_items(choice) * choice.item_bytes;
+        let fill_bytes = fill_items(choice) * choice.gathered_item_bytes();
         let mut values = stream.device().for_overwrite(value_bytes.saturating_add(fill_bytes))?;
         if let Some(padded) = choice.padded() {
             stream
@@ -140,7 +151,11 @@ impl Upload {
             Ok(offsets)
         });
         let masks = items.iter().enumerate().map(|(level, &items)| {
-            list_for(if choice.unit.is_nullable(level) && choice.item_bytes > 0 { items as usize } else { 0 })
+            list_for(if choice.unit.is_nullable(level) && choice.gathered_item_bytes() > 0 {
+                items as usize
+            } else {
+                0
+            })
         });
         let (offsets, masks) = (offsets.collect::<Result<_>>()?, masks.collect::<Result<_>>()?);
         Ok(Self { values, unwritten: 0..value_bytes, offsets, masks })
@@ -158,8 +173,13 @@ impl Upload {
                 None => own.resize(own.len() + column.items_at(level), Bool::TRUE),
             }
         }
+        let values = match choice.converted_first() {
+            Some((to, scaling)) => Cpu::new().convert_array(column.values(), to, scaling),
+            None => Ok(column.values().clone()),
+        };
+        let values = values.map_err(|error| error.in_column(choice.unit.name()))?;
         // The items after the last token window are left out.
-        let (bytes, start) = (column.values().bytes(), self.unwritten.start);
+        let (bytes, start) = (values.bytes(), self.unwritten.start);
         let len = bytes.len().min(self.unwritten.len());
         stream.copy_to_device(&bytes[..len], self.values.part_mut(start..start + len))?;
         self.unwritten.start += len;

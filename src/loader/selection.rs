@@ -12,7 +12,7 @@ use crate::dataset::file::StoredColumn;
 use crate::dataset::{Dataset, Field};
 use crate::error::ensure;
 use crate::view::byte_len_of;
-use crate::{DType, Error, LogicalType, Result};
+use crate::{Array, DType, Error, LogicalType, RefResourceViewMut, Result};
 
 /// What goes into a batch.
 ///
@@ -50,8 +50,10 @@ pub(super) enum Form {
 pub(super) struct Padded {
     pub(super) width: Option<usize>,
     pub(super) truncate: bool,
-    /// One element.
+    /// One element of the gathered type.
     pub(super) fill: Vec<u8>,
+    /// Takes the place of the column's conversion if no stored value would come out of that as the fill.
+    pub(super) convert_first: Option<(DType, Scaling)>,
     pub(super) lengths_name: Arc<str>,
 }
 
@@ -77,14 +79,14 @@ impl Selection {
             buffers += 2 * (choice.unit.depth + 1);
             columns.push(choice);
         }
+        for (name, to, scaling) in &options.conversions {
+            let is_padded = options.paddings.iter().any(|(padded, _)| padded == name);
+            let choice = &mut columns[chosen.schema().position(name)?];
+            choice.convert(*to, *scaling, is_padded || windows.is_some()).map_err(|error| error.in_column(name))?;
+        }
         for (name, padding) in &options.paddings {
             let choice = &mut columns[chosen.schema().position(name)?];
             choice.pad(padding).map_err(|error| error.in_column(name))?;
-        }
-        for (name, to, scaling) in &options.conversions {
-            let choice = &mut columns[chosen.schema().position(name)?];
-            check_conversion(choice.unit.dtype, *to, *scaling).map_err(|error| error.in_column(name))?;
-            choice.conversion = Some((*to, *scaling));
         }
         let row_numbers = options.row_numbers.then(|| ROW.into());
         let repeated = (options.last_or_default() == LastBatch::Pad).then(|| REPEATED.into());
@@ -153,18 +155,66 @@ impl Choice {
 
     fn pad(&mut self, padding: &Padding) -> Result<()> {
         ensure!(self.unit.depth == 1, InvalidArgument, "padding needs one ragged level, not {}", self.unit.depth);
+        let (stored, conversion) = (self.unit.dtype, self.conversion.or(self.converted_first()));
+        let dtype = conversion.map_or(stored, |(to, _)| to);
+        let convert = |value: &Array, to, scaling| Cpu::new().convert_array(value, to, scaling);
         let fill = match &padding.fill {
-            Some(value) => {
-                let fill = Cpu::new().convert_array(value, self.unit.dtype, Scaling::NONE);
-                fill.map_err(|error| Error::new(error.kind(), format!("cannot pad with that: {error}")))?
-                    .bytes()
-                    .to_vec()
-            }
-            None => vec![0; self.unit.dtype.size()],
+            Some(value) => convert(value, dtype, Scaling::NONE)
+                .map_err(|error| Error::new(error.kind(), format!("cannot pad with that: {error}")))?,
+            None => Array::from_bytes(RefResourceViewMut::zeroed(dtype.size())?.freeze(), dtype, &[1])?,
         };
+        let stand_in = conversion.and_then(|(to, scaling)| {
+            let value = convert(&fill, stored, Scaling::NONE).ok()?;
+            (convert(&value, to, scaling).ok()?.bytes() == fill.bytes()).then_some(value)
+        });
+        let convert_first = conversion.filter(|_| stand_in.is_none());
+        self.conversion = conversion.filter(|_| stand_in.is_some());
+        let fill = stand_in.unwrap_or(fill).bytes().to_vec();
         let lengths_name = format!("{}_length", self.unit.name).into();
-        self.form = Form::Padded(Padded { width: padding.width, truncate: padding.truncate, fill, lengths_name });
+        self.form = Form::Padded(Padded {
+            width: padding.width,
+            truncate: padding.truncate,
+            fill,
+            convert_first,
+            lengths_name,
+        });
         Ok(())
+    }
+
+    /// `is_reshaped` by padding or token windows.
+    fn convert(&mut self, to: DType, scaling: Scaling, is_reshaped: bool) -> Result<()> {
+        let field = &self.stored.field;
+        check_conversion(field.dtype, to, scaling)?;
+        let is_float = |dtype: DType| dtype.missing_value().iter().any(|&byte| byte != 0);
+        ensure!(
+            field.logical_type != LogicalType::Text || !is_float(to),
+            InvalidArgument,
+            "this is text, and converting it to {to} would give the codes of its bytes, not the numbers that it spells"
+        );
+        // Padding and windows leave no mask, so only the stored zero or NaN tells of a missing item.
+        let loses_mask = field.is_nullable(field.depth) && is_reshaped;
+        let stays_missing = is_float(field.dtype) == is_float(to) && (is_float(to) || scaling == Scaling::NONE);
+        ensure!(
+            !loses_mask || stays_missing,
+            InvalidArgument,
+            "items may be missing, and once padded or cut into windows, converting them to {to} would make them look \
+             present; load the column packed, or convert it yourself"
+        );
+        self.conversion = Some((to, scaling));
+        Ok(())
+    }
+
+    pub(super) fn converted_first(&self) -> Option<(DType, Scaling)> {
+        self.padded()?.convert_first
+    }
+
+    /// The type of the values once gathered and padded, in which they cross the bus.
+    pub(super) fn gathered_dtype(&self) -> DType {
+        self.converted_first().map_or(self.unit.dtype, |(to, _)| to)
+    }
+
+    pub(super) fn gathered_item_bytes(&self) -> usize {
+        (self.item_bytes / self.unit.dtype.size()).saturating_mul(self.gathered_dtype().size())
     }
 
     pub(super) fn padded(&self) -> Option<&Padded> {
@@ -187,6 +237,7 @@ impl Choice {
         let logical_type = &self.unit.logical_type;
         let survives = match self.form {
             Form::Packed => true,
+            _ if self.converted_first().is_some() => false,
             Form::Padded(_) | Form::Windows(_) => logical_type.check_fits(self.unit.dtype, &[], 0).is_ok(),
         };
         if survives { logical_type.clone() } else { LogicalType::Plain }

@@ -25,7 +25,7 @@ impl<S: Space> Taker<S> {
             None if can_map(&source.dataset)? => Feed::Pages(PageTable::new(source, source.page_map()?, true)),
             None => Feed::Pieces,
         };
-        Ok(Self { feed, assemblers: (destination.open)(plan.batch_bytes.saturating_mul(2)) })
+        Ok(Self { feed, assemblers: (destination.open)(plan.batch_bytes.saturating_mul(2), 1) })
     }
 
     pub(super) fn take(&self, source: &Source, plan: &Plan, rows: &[u64]) -> Result<Batch<S>> {

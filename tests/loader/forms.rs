@@ -85,6 +85,38 @@ fn conversion_scales_keeps_missing_values_and_refuses_misfits() {
 }
 
 #[test]
+fn the_fill_is_a_value_of_the_converted_type() {
+    let lists = Column::ragged(vec![9u16, 1, 2], vec![0, 1, 1, 3]).unwrap();
+    let columns = [("x", lists), ("text", Column::text(["7.25", "1", ""]))];
+    let dataset = Stored::new(Batch::new(columns).unwrap(), 1000).open(IoMode::Auto);
+    let padded = |padding, to, scaling| {
+        let options = LoaderOptions::new(3).shuffle(Shuffle::None).pad("x", padding).convert("x", to, scaling);
+        Loader::new(&dataset, &options).unwrap().next_batch().unwrap().unwrap()
+    };
+    let ignored = padded(Padding::longest().fill(-100), DType::I64, Scaling::NONE);
+    assert_eq!(ignored.values::<i64>("x").unwrap()[..], [9, -100, -100, -100, 1, 2]);
+    let shifted = padded(Padding::to(2), DType::U8, Scaling::new(2.0, -1.0));
+    assert_eq!(shifted.values::<u8>("x").unwrap()[..], [17, 0, 0, 0, 1, 3]);
+
+    let error = Loader::new(&dataset, &LoaderOptions::new(3).convert("text", DType::F32, Scaling::NONE)).unwrap_err();
+    assert!(error.to_string().contains("column \"text\": this is text"), "{error}");
+}
+
+#[test]
+fn without_their_mask_missing_items_are_never_converted_to_numbers() {
+    let items = Column::from(vec![1u8, 0, 3]).with_validity(vec![Bool::TRUE, Bool::FALSE, Bool::TRUE]).unwrap();
+    let dataset = Stored::new(Batch::new([("x", items.nest(vec![0, 3]).unwrap())]).unwrap(), 1000).open(IoMode::Auto);
+    for form in [LoaderOptions::new(1).pad("x", Padding::longest()), LoaderOptions::new(1).token_windows("x", 3, 3)] {
+        let load = |to, scaling| Loader::new(&dataset, &form.clone().convert("x", to, scaling))?.take(&[0]);
+        assert_eq!(load(DType::I64, Scaling::NONE).unwrap().values::<i64>("x").unwrap()[..], [1, 0, 3]);
+        for (to, scaling) in [(DType::F32, Scaling::NONE), (DType::I64, Scaling::new(1.0, 5.0))] {
+            let error = load(to, scaling).unwrap_err();
+            assert!(error.to_string().contains("column \"x\": items may be missing"), "{error}");
+        }
+    }
+}
+
+#[test]
 fn take_gives_any_rows_and_keeps_the_position() {
     for seed in 0..40 {
         let rng = &mut Rng::with_seed(seed);

@@ -11,7 +11,7 @@ use resview::compute::Scaling;
 use resview::cuda::{Device, Stream, TransferOptions};
 use resview::dataset::IoMode;
 use resview::loader::{Loader, LoaderOptions, Padding, Shuffle};
-use resview::{DType, Dataset, ErrorKind};
+use resview::{Batch, DType, Dataset, ErrorKind};
 
 use crate::cases::{RULES, SHUFFLES, Stored, epoch, options_for, random_order};
 use crate::common;
@@ -67,6 +67,7 @@ fn windows_padding_and_conversion_arrive_as_on_the_host() {
         let widened = options.clone().convert("x", DType::I64, Scaling::NONE);
         assert_same_as_host(&dataset, &widened.clone().token_windows("x", 65, 64));
         assert_same_as_host(&dataset, &widened.clone().pad("x", Padding::longest().fill(50_256)));
+        assert_same_as_host(&dataset, &widened.pad("x", Padding::truncating(90).fill(-100)));
         assert_same_as_host(&dataset, &options.clone().pad("x", Padding::truncating(100)));
         assert_same_as_host(&dataset, &options.convert("x", DType::F32, Scaling::new(0.25, -1.0)));
     }
@@ -80,6 +81,10 @@ fn large_batches_are_complete_when_handed_over() {
     for budget in [48 << 20, 512 << 20] {
         assert_same_as_host(&stored.open(IoMode::Auto), &LoaderOptions::new(1000).memory_budget(budget));
     }
+    // Several to a job, one by one and bundled.
+    for batch_size in [250, 100] {
+        assert_same_as_host(&stored.open(IoMode::Auto), &LoaderOptions::new(batch_size).row_numbers(true));
+    }
 }
 
 #[test]
@@ -87,8 +92,8 @@ fn large_batches_are_complete_when_handed_over() {
 fn batches_are_unique() {
     let _turn = turn();
     let dataset = Stored::dense(16 << 10, 4096).open(IoMode::Auto);
-    let options = LoaderOptions::new(500).convert("x", DType::F16, Scaling::NONE).row_numbers(true);
-    for steps in [1, 33] {
+    for (batch_size, steps) in [(500, 1), (500, 33), (10, 100)] {
+        let options = LoaderOptions::new(batch_size).convert("x", DType::F16, Scaling::NONE).row_numbers(true);
         for mut loader in device_loaders(&dataset, &options) {
             for (name, column) in loader.batches().take(steps).flat_map(|batch| batch.unwrap().into_columns()) {
                 assert!(column.into_values().into_bytes().try_into_mut().is_ok(), "{name} is shared");
@@ -101,14 +106,17 @@ fn batches_are_unique() {
 #[ignore = "needs a CUDA device"]
 fn a_misfit_and_damage_are_errors() {
     let _turn = turn();
-    let stored = Stored::ragged([100; 3000], 100_000);
     let options = LoaderOptions::new(10).shuffle(Shuffle::None);
+    let numbers: Vec<u16> = (0..1000).collect();
+    let stored = Stored::new(Batch::new([("x", numbers.into())]).unwrap(), 1000);
     for mut loader in
         device_loaders(&stored.open(IoMode::Auto), &options.clone().convert("x", DType::U8, Scaling::NONE))
     {
-        let error = loader.next_batch().unwrap_err();
+        let error = loader.batches().find_map(Result::err).unwrap();
         assert_eq!((error.kind(), error.column()), (ErrorKind::ValueOutOfRange, Some("x")), "{error}");
+        assert_eq!(loader.state().position(), 250);
     }
+    let stored = Stored::ragged([100; 3000], 100_000);
     let mut bytes = std::fs::read(&stored.path).unwrap();
     bytes[350_000] ^= 1;
     std::fs::write(&stored.path, bytes).unwrap();
@@ -125,7 +133,10 @@ fn loaders_dropped_in_mid_flight_leave_nothing_behind() {
     alone("gpu::loaders_dropped_in_mid_flight_leave_nothing_behind", || {
         let (stored, device) = (Stored::dense(8 << 10, 4096), Device::new(0).unwrap());
         let run = |round: usize| {
-            let options = LoaderOptions::new(300).shuffle(SHUFFLES[round % 3]).chunk_bytes(256 << 10).lanes(8);
+            let options = LoaderOptions::new([300, 300, 30, 30][round % 4])
+                .shuffle(SHUFFLES[round % 3])
+                .chunk_bytes(256 << 10)
+                .lanes(8);
             let options = options.convert("x", DType::F16, Scaling::NONE).row_numbers(true).threads(4);
             for mut loader in device_loaders(&stored.open([IoMode::Auto, IoMode::Read][round % 2]), &options) {
                 loader.wait(Duration::from_micros(100 * round as u64));

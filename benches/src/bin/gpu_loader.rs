@@ -51,6 +51,7 @@ fn main() -> Outcome {
             ("opening and the first epoch", Box::new(|| time(|| drain(&mut open(&full).unwrap()).unwrap()))),
             ("batch 256", epochs(&small)?),
             ("batch 64", epochs(&LoaderOptions::new(64).shuffle(Shuffle::Full))?),
+            ("batch 16", epochs(&LoaderOptions::new(16).shuffle(Shuffle::Full))?),
             ("4 threads", epochs(&full.clone().threads(4))?),
             ("converted to f16", epochs(&converted)?),
             ("resident", epochs_of(Loader::resident_on(&Dataset::open(&path)?, &full, device)?)),
