@@ -17,7 +17,8 @@ pub fn alone(name: &str, body: impl FnOnce()) {
     }
     let mut command = Command::new(std::env::current_exe().unwrap());
     command.args(["--exact", name, "--include-ignored", "--nocapture"]).env(MARK, "1");
-    // The freed memory that glibc keeps for each thread would look like a leak.
+    // The freed memory that glibc keeps for reuse would look like a leak.
+    command.envs([("MALLOC_MMAP_THRESHOLD_", "131072"), ("MALLOC_TRIM_THRESHOLD_", "131072")]);
     let output = command.env("MALLOC_ARENA_MAX", "1").output().unwrap();
     let printed = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
     assert!(output.status.success() && printed.contains(" 1 passed"), "{printed}");
