@@ -120,8 +120,8 @@ impl Cache {
 
     /// The files that the build reads, in order. All must exist.
     ///
-    /// A directory stands for every file below it, apart from this cache and other caches that count this one among
-    /// their own source directories' files.
+    /// A directory stands for every file below it. It leaves out this cache, and any `.resv` cache that is built from a
+    /// directory that holds this one; name such a cache if the build reads it.
     #[must_use]
     pub fn sources(self, sources: impl IntoIterator<Item = impl AsRef<Path>>) -> Self {
         Self { sources: sources.into_iter().map(|source| source.as_ref().to_owned()).collect(), ..self }
