@@ -34,11 +34,14 @@ pub(crate) struct ImportArguments {
     #[arg(long, value_name = "A,B", help_heading = "Columns")]
     columns: Vec<String>,
     /// Join numeric columns into one matrix column
-    #[arg(long, value_name = "NAME=A,B", value_parser = stack, help_heading = "Columns")]
+    #[arg(long, value_name = "NAME=A,B", value_parser = assignment, help_heading = "Columns")]
     stack: Vec<(String, String)>,
     /// Store columns as another type, such as f32 or u16; a value that does not fit is an error
     #[arg(long, value_name = "A,B=TYPE", value_parser = casts, help_heading = "Columns")]
     cast: Vec<Casts>,
+    /// Store a column or named array under another name; other options use the old one
+    #[arg(long, value_name = "OLD=NEW", value_parser = assignment, help_heading = "Columns")]
+    rename: Vec<(String, String)>,
     /// Keep these columns of CSV or JSON Lines as text
     #[arg(long, value_name = "A,B", help_heading = "Columns")]
     text: Vec<String>,
@@ -98,9 +101,9 @@ pub(crate) struct ImportArguments {
 
 type Casts = Vec<(String, DType)>;
 
-fn stack(text: &str) -> Result<(String, String), &'static str> {
-    let (name, members) = text.split_once('=').ok_or("name the matrix and its columns, as in x=f0..f99")?;
-    Ok((name.to_owned(), members.to_owned()))
+fn assignment(text: &str) -> Result<(String, String), &'static str> {
+    let (left, right) = text.split_once('=').ok_or("it lacks an equals sign")?;
+    Ok((left.to_owned(), right.to_owned()))
 }
 
 /// Reads `a,b=f32`, and `a=f32,b=u8` too.
@@ -111,6 +114,9 @@ fn casts(text: &str) -> Result<Casts, String> {
             waiting.push(item);
             continue;
         };
+        if ["text", "str", "string"].contains(&dtype) {
+            return Err("--text keeps a column as text".to_owned());
+        }
         let dtype: DType = dtype.parse().map_err(|error: resview::Error| error.to_string())?;
         casts.extend(waiting.drain(..).chain([name.to_owned()]).map(|name| (name, dtype)));
     }
@@ -155,6 +161,7 @@ impl ImportArguments {
         options = with(options, self.index_base, ImportOptions::index_base);
         options = with(options, self.width, ImportOptions::width);
         options = self.stack.iter().fold(options, |options, (name, members)| options.stack(name, names(&[members])));
+        options = self.rename.iter().fold(options, |options, (old, new)| options.rename(old, new));
         self.cast.iter().flatten().fold(options, |options, (name, dtype)| options.cast(name, *dtype))
     }
 }

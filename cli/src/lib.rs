@@ -104,7 +104,11 @@ fn run_export(arguments: &ExportArguments, out: &mut impl Write) -> Result<()> {
 
 fn run_verify(path: &Path, out: &mut impl Write) -> Result<()> {
     let dataset = open(path)?;
-    with_progress_bar("verifying", |progress| dataset.with_progress(progress).verify())?;
+    let verified = with_progress_bar("verifying", |progress| dataset.with_progress(progress).verify());
+    if verified.as_ref().is_err_and(|error| error.kind() == ErrorKind::Checksum) {
+        report("note", "an import sees no damage in its output, so repeating one needs --force");
+    }
+    verified?;
     Ok(writeln!(out, "ok {}", info::summary(&dataset)?)?)
 }
 

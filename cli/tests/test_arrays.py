@@ -126,9 +126,9 @@ def test_files_side_by_side_and_casts(resview: Command) -> None:
     np.save("y.npy", np.array([7, 65536]))
     assert "row 1" in resview.refuses("x.npy", "y.npy", "--as-columns", "--cast", "y=u16")
     assert "y.npy" in resview.refuses("x.npy", "y.npy")
-    resview.load("x.npy", "y.npy", "--as-columns", "--cast", "x=f32,y=u32")
-    assert resview.types() == {"x": "f32[2]", "y": "u32"}
-    assert resview.rows() == [{"x": [0.1, 2], "y": 7}, {"x": [3, 4], "y": 65536}]
+    resview.load("x.npy", "y.npy", "--as-columns", "--cast", "x=f32,y=u32", "--rename", "y=label")
+    assert resview.types() == {"x": "f32[2]", "label": "u32"}
+    assert resview.rows() == [{"x": [0.1, 2], "label": 7}, {"x": [3, 4], "label": 65536}]
 
 
 def test_safetensors_round_trip(resview: Command) -> None:

@@ -17,6 +17,7 @@ pub struct ImportOptions {
     pub(super) columns: Option<Vec<String>>,
     pub(super) stacks: Vec<(String, Vec<String>)>,
     pub(super) casts: Vec<(String, DType)>,
+    pub(super) renames: Vec<(String, String)>,
     pub(super) texts: Vec<String>,
     pub(super) arrays_as_columns: bool,
     pub(super) dtype: Option<DType>,
@@ -72,6 +73,13 @@ impl ImportOptions {
     #[must_use]
     pub fn cast(mut self, column: impl Into<String>, dtype: DType) -> Self {
         self.casts.push((column.into(), dtype));
+        self
+    }
+
+    /// Stores a column or named array under another name. The other options still call it by the one that it had.
+    #[must_use]
+    pub fn rename(mut self, column: impl Into<String>, new_name: impl Into<String>) -> Self {
+        self.renames.push((column.into(), new_name.into()));
         self
     }
 

@@ -32,6 +32,7 @@ pub(super) struct Plan {
     /// In the source's order.
     inputs: Vec<String>,
     needs: HashMap<String, Need>,
+    renames: HashMap<String, String>,
     /// A file may have columns that the plan does not know.
     is_selective: bool,
 }
@@ -124,11 +125,21 @@ impl Plan {
         let output_names: Vec<String> = outputs.iter().map(|output| output.name.clone()).collect();
         let output_names = Names::new(&output_names)?;
         for (pattern, dtype) in &options.casts {
-            output_names.find(pattern)?.into_iter().for_each(|position| outputs[position].dtype = Some(*dtype));
+            let found = output_names.find(pattern).map_err(|error| match sources.find(pattern) {
+                Ok(_) => err!(UnknownName, "{pattern:?} cannot be cast, since it is left out or part of a stack"),
+                Err(_) => error,
+            });
+            found?.into_iter().for_each(|position| outputs[position].dtype = Some(*dtype));
         }
         let needs = needs_of(&outputs, &output_names.find_all(&options.texts)?)?;
         let inputs = source_names.iter().filter(|name| needs.contains_key(*name)).cloned().collect();
-        Ok(Self { outputs, inputs, needs, is_selective: options.columns.is_some() })
+        let renames = renames_of(&output_names, options)?;
+        Ok(Self { outputs, inputs, needs, renames, is_selective: options.columns.is_some() })
+    }
+
+    /// The name that an output has in the dataset.
+    pub(super) fn stored_name<'a>(&'a self, name: &'a str) -> &'a str {
+        self.renames.get(name).map_or(name, String::as_str)
     }
 
     /// The source columns to read.
@@ -152,6 +163,16 @@ impl Plan {
         };
         Err(err!(SchemaMismatch, "{fault}; pick the columns that they share with --columns").in_column(name))
     }
+}
+
+fn renames_of(outputs: &Names<'_>, options: &ImportOptions) -> Result<HashMap<String, String>> {
+    let mut renames = HashMap::new();
+    for (pattern, new_name) in &options.renames {
+        renames.extend(outputs.find(pattern)?.into_iter().map(|at| (outputs.names[at].clone(), new_name.clone())));
+    }
+    let stored: Vec<String> = outputs.names.iter().map(|name| renames.get(name).unwrap_or(name).clone()).collect();
+    Names::new(&stored).map_err(|error| err!(InvalidArgument, "after --rename, {error}"))?;
+    Ok(renames)
 }
 
 fn needs_of(outputs: &[Output], texts: &[usize]) -> Result<HashMap<String, Need>> {

@@ -56,7 +56,8 @@ impl<'a> Sink<'a> {
     /// Gives a column one entry of metadata. It comes before the first rows.
     pub(super) fn describe_column(&mut self, name: &str, key: &str, value: &str) {
         if !is_own_key(key) {
-            self.column_metadata.entry(name.to_owned()).or_default().insert(key.to_owned(), value.to_owned());
+            let name = self.stored_name(name);
+            self.column_metadata.entry(name).or_default().insert(key.to_owned(), value.to_owned());
         }
     }
 
@@ -76,7 +77,7 @@ impl<'a> Sink<'a> {
             }
         };
         let made = plan.outputs.iter().map(|output| match make(output) {
-            Ok(column) => Ok((Arc::from(output.name.as_str()), column)),
+            Ok(column) => Ok((Arc::from(plan.stored_name(&output.name)), column)),
             Err(error) => Err(error.in_column(&output.name)),
         });
         let batch = Batch::from_parts(batch.rows(), made.collect::<Result<_>>()?);
@@ -95,9 +96,14 @@ impl<'a> Sink<'a> {
 
     /// Does nothing if the column was left out.
     pub(super) fn set_logical_type(&mut self, column: &str, logical_type: LogicalType) -> Result<()> {
+        let column = &self.stored_name(column);
         let is_kept =
             self.writer.schema().is_some_and(|schema| schema.field(column).is_ok_and(|field| field.depth() > 0));
         if is_kept { self.writer.set_logical_type(column, logical_type) } else { Ok(()) }
+    }
+
+    pub(super) fn stored_name(&self, name: &str) -> String {
+        self.plan.as_ref().map_or(name, |plan| plan.stored_name(name)).to_owned()
     }
 
     fn schema_of(&self, batch: &Batch) -> Result<Schema> {

@@ -71,6 +71,14 @@ fn a_table_without_a_header_keeps_its_first_row() {
 }
 
 #[test]
+fn an_empty_line_under_one_column_is_not_dropped_silently() {
+    let (rows, notices) = read("a.csv", "x\n1\n\n3\n", &defaults());
+    assert!(rows.rows() == 2 && notices.contains("line 3") && notices.contains("--keep-blank-rows"));
+    let kept = read("a.csv", "x\n1\n\n3\n", &defaults().keep_blank_rows(true)).0;
+    assert_eq!(kept, batch([("x", without(1, vec![1i64, 0, 3]))]));
+}
+
+#[test]
 fn integers_never_pass_through_a_float() {
     let text = "signed,unsigned,mixed,long,flag\n9007199254740993,18446744073709551615,9007199254740993,1,true\n\
                 -9223372036854775808,1,0.5,123456789012345678901234567890,FALSE\n";

@@ -57,6 +57,19 @@ fn columns_are_picked_stacked_and_cast() {
 }
 
 #[test]
+fn columns_and_arrays_are_renamed() {
+    let swapped = defaults().rename("a", "b").rename("b", "a").cast("a", DType::U8);
+    assert_eq!(read("a.csv", "a,b\n1,2\n", &swapped).0, batch([("b", vec![1u8].into()), ("a", vec![2i64].into())]));
+    assert_refused("a.csv", "a,b\n1,2\n", &defaults().rename("a", "b"), &["--rename", "\"b\""]);
+    let sparse = read("a.svm", "1 3:1\n", &defaults().rename("indices", "i")).0;
+    assert_eq!(sparse.column("i").unwrap().logical_type(), &resview::LogicalType::SparseIndices(3));
+    let folder = Folder::new();
+    folder.put("a.safetensors", super::binary::safetensors(0));
+    let imported = folder.import(&["a.safetensors"], &defaults().rename("w", "weight")).unwrap();
+    assert_eq!(imported.dataset().array("weight").unwrap().shape(), [1, 2]);
+}
+
+#[test]
 fn what_cannot_be_imported_is_named() {
     assert_refused("a.parquet", "version https://git-lfs.github.com/spec/v1\n", &defaults(), &["Git LFS"]);
     assert_refused("a.dat", [1, 0, 0, 200], &defaults(), &["--format"]);

@@ -189,7 +189,7 @@ impl ArrayImporter<'_> {
         let mut pieces = block_rows(flat.shape[0], flat.row_bytes(), self.block_bytes())
             .map(read)
             .map(|piece| piece.map_err(locate));
-        sink.writer.write_array_with(&member.entry.name, dtype, &layout.shape, |array| {
+        sink.writer.write_array_with(&sink.stored_name(&member.entry.name), dtype, &layout.shape, |array| {
             if layout.byte_len() <= self.block_bytes() {
                 return pieces.try_for_each(|piece| array.write(piece?.bytes()));
             }

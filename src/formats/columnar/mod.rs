@@ -157,7 +157,8 @@ impl Importer for ColumnarImporter<'_> {
             }
         }
         // It describes the columns, as pandas' does, so it holds only while they are unchanged.
-        if self.options.columns.is_none() && self.options.stacks.is_empty() && self.options.casts.is_empty() {
+        let ImportOptions { columns, stacks, casts, renames, .. } = self.options;
+        if columns.is_none() && stacks.is_empty() && casts.is_empty() && renames.is_empty() {
             sink.keep_metadata(schema.metadata().iter().map(|(key, value)| (key.clone(), value.clone())))?;
         }
         let (no_rows, changes) =

@@ -297,11 +297,9 @@ fn explain_text(name: &str, seen: &Evidence, notices: &mut Notices) {
     let (example, cause) = match (&seen.first_text, &seen.first_inexact, &seen.first_comma) {
         _ if 2 * seen.numbers.max(seen.booleans) < seen.cells => return,
         (Some(text), ..) if number::has_leading_zero(text.quoted.trim_start_matches('"').as_bytes()) => return,
-        (Some(text), ..) => (
-            text,
-            "is not like the other values, or not a bare number, so the column is stored as text; \
-             --null marks missing values, --skip-footer drops totals, and --cast insists on numbers",
-        ),
+        (Some(text), ..) => {
+            (text, "makes this a column of text; if it marks a missing value in CSV, pass it to --null")
+        }
         (_, Some(inexact), _) => {
             (inexact, "fits no type with the other numbers, so the column is stored as text; --cast can round it")
         }

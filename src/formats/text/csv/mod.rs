@@ -32,6 +32,14 @@ fn is_missing_word(cell: &[u8]) -> bool {
             .is_none_or(|last| !last.is_ascii_digit() && WORDS.iter().any(|word| cell.eq_ignore_ascii_case(word)))
 }
 
+#[cold]
+fn advise_null(error: Error) -> Error {
+    match error.kind() {
+        crate::ErrorKind::TypeMismatch => error.with_advice("if it marks a missing value, pass it to --null"),
+        _ => error,
+    }
+}
+
 pub(crate) struct CsvImporter<'a> {
     sources: &'a [Source],
     options: &'a ImportOptions,
@@ -94,7 +102,7 @@ impl<'a> Importer for CsvImporter<'a> {
             },
         )?;
         let skipped = bare_rows.map(|(path, line, count)| {
-            let cause = format!("skipped this row of bare separators ({count} in all); --keep-blank-rows keeps them");
+            let cause = format!("skipped this row without values ({count} in all); --keep-blank-rows keeps them");
             err!(Ambiguous, "{cause}").in_file(path).at_line(line)
         });
         last_total.into_iter().chain(skipped).for_each(|notice| sink.notices().add(notice));
@@ -184,7 +192,9 @@ impl<'a> CsvImporter<'a> {
                 if cell.is_empty() || self.is_stated_null(cell) || (!is_text && is_missing_word(cell)) {
                     column.push_missing();
                 } else {
-                    column.push(cell).map_err(|error| error.at_line(line).in_column(&table.layout.names[position]))?;
+                    column
+                        .push(cell)
+                        .map_err(|error| advise_null(error).at_line(line).in_column(&table.layout.names[position]))?;
                 }
             }
             last_row = (fields[0], line);
@@ -201,7 +211,7 @@ impl<'a> CsvImporter<'a> {
         Ok(Converted { batch, bare_rows, total })
     }
 
-    /// Visits each row with at least as many fields as there are columns. Returns the lines of bare separators.
+    /// Visits each row with at least as many fields as there are columns. Returns the lines of rows without values.
     #[inline]
     fn for_each_row<'c>(
         &self,
@@ -219,7 +229,8 @@ impl<'a> CsvImporter<'a> {
                 let is_empty_line = fields.len() == 1 && !records.has_quoted_field;
                 let is_row = width == 1 && fields.len() == 1 && !is_empty_line;
                 if !is_row && !(self.options.keeps_blank_rows && (width == 1 || !is_empty_line)) {
-                    bare_rows.extend((!is_empty_line).then_some(line));
+                    // Under a single column, an empty line may be a missing value.
+                    bare_rows.extend((!is_empty_line || width == 1).then_some(line));
                     continue;
                 }
             }
