@@ -211,18 +211,31 @@ impl Resident {
     fn admit(&mut self, span: MappedSpan) -> Vec<MappedSpan> {
         self.bytes += span.held;
         self.spans.push_back(span);
-        let mut stale = Vec::new();
-        // Two pages beyond what can be in flight: one that is given back while the consumer still reads it would be
-        // faulted in again, and stay.
-        while self.spans.len() > 2
-            && self.bytes - self.spans[0].held - self.spans[1].held > self.limit
+        let mut stale: Vec<MappedSpan> = Vec::new();
+        // Each release interrupts the consumer's core to flush its TLB, so several pages go at once.
+        if self.excess() <= self.limit / 4 {
+            return stale;
+        }
+        while self.excess() > 0
             && let Some(oldest) = self.spans.pop_front()
         {
             self.bytes -= oldest.held;
             self.has_overflowed = true;
-            stale.push(oldest);
+            match stale.last_mut() {
+                Some(last) if last.mapping.ptr_eq(&oldest.mapping) && last.extent.end <= oldest.extent.start => {
+                    last.extent.end = oldest.extent.end;
+                }
+                _ => stale.push(oldest),
+            }
         }
         stale
+    }
+
+    /// The bytes beyond what can be in flight and two more pages: one that is given back while the consumer still reads
+    /// it would be faulted in again, and stay.
+    fn excess(&self) -> usize {
+        let oldest: usize = self.spans.iter().take(2).map(|span| span.held).sum();
+        (self.bytes - oldest).saturating_sub(self.limit)
     }
 }
 
