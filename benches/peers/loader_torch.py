@@ -8,13 +8,13 @@ import time
 
 import numpy as np
 import torch
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader
 
 SECONDS = 0.3
 WARM_UP_BATCHES = 40
 
 
-class Batches(Dataset[torch.Tensor]):
+class Batches:
     """Fetches a whole batch in one call, which is far faster than collating rows."""
 
     def __init__(self, path: str, row_bytes: int, batch_size: int, library: str) -> None:

@@ -56,13 +56,15 @@ impl<'a, T> Planner<'a, T> {
         self.is_first_pass = position > 0;
         // The caller may stop after any epoch, so only the start of the next is prepared before it gets there.
         let jobs = plan.steps.left_after(0).div_ceil(plan.steps_per_job);
+        if jobs == 0 {
+            return Ok(());
+        }
         let early_jobs = (jobs / 16).clamp(1, 2 * plan.gatherers as u64 + 2);
-        while jobs > 0 {
+        loop {
             epoch = epoch.wrapping_add(1);
             self.plan_epoch(seed, epoch, 0, Some(early_jobs))?;
             self.is_first_pass = false;
         }
-        Ok(())
     }
 
     fn plan_epoch(&mut self, seed: u64, epoch: u64, mut position: u64, early_jobs: Option<u64>) -> Result<()> {

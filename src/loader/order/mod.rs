@@ -38,7 +38,7 @@ impl Scheme {
     pub(super) fn order(&self, rows: u64, seed: u64, epoch: u64) -> Order {
         let key = derive_key(seed, epoch);
         match self {
-            Self::InOrder(chunks) => Order::InOrder(chunks.clone()),
+            Self::InOrder(chunks) => Order::Stored(chunks.clone()),
             &Self::Full { row_by_row } => {
                 let shuffle = Some(Permutation::new(rows, derive_key(key, FULL_ORDER_LABEL)));
                 Order::Full { all: Piece { shuffle, ..Piece::in_order(0..rows) }, row_by_row }
@@ -51,7 +51,7 @@ impl Scheme {
 /// The order of one epoch.
 #[derive(Debug)]
 pub(super) enum Order {
-    InOrder(Chunks),
+    Stored(Chunks),
     Full { all: Piece, row_by_row: bool },
     Window(Window),
 }
@@ -69,7 +69,7 @@ impl Order {
 
     pub(super) fn piece_at(&self, place: u64) -> Piece {
         match self {
-            Self::InOrder(chunks) => Piece::in_order(chunks.rows_of(chunks.containing(place))),
+            Self::Stored(chunks) => Piece::in_order(chunks.rows_of(chunks.containing(place))),
             Self::Full { all, row_by_row: false } => all.clone(),
             Self::Full { all, .. } => Piece { first_row: all.row_at(place), ..Piece::in_order(place..place + 1) },
             Self::Window(window) => window.piece_at(place),
