@@ -58,8 +58,8 @@ def batches(count: int, width: int, case: str, directory: Path) -> None:
     with resview.Writer(path) as writer:
         writer.write({"x": rows})
 
-    def epoch(number: int) -> float:
-        loader = resview.torch.Loader(resview.open(path), BATCH, device="cuda")
+    def epoch(number: int, **options: Any) -> float:
+        loader = resview.torch.Loader(resview.open(path), BATCH, device="cuda", **options)
         for _ in range(number):
             drain(loader)
         return on_gpu(lambda: drain(loader))
@@ -70,6 +70,7 @@ def batches(count: int, width: int, case: str, directory: Path) -> None:
 
     check_detects_damage(path, lambda: epoch(0))
     contenders = {"resview": partial(epoch, 1), "resview, first epoch": partial(epoch, 0)}
+    contenders['resview, shuffle="full"'] = partial(epoch, 1, shuffle="full")
     for workers, pinned in [(0, False), (0, True), (4, True)]:
         loader = DataLoader(Batches(rows), None, num_workers=workers, pin_memory=pinned, persistent_workers=workers > 0)
         contenders[f"DataLoader, {workers} workers{', pinned' * pinned}"] = partial(stock_epoch, loader)
@@ -118,7 +119,7 @@ CASES = {
     "weights: GPT-2, 498 MB of f32": weights,
     "wide batches: 256 shuffled rows of 4 KiB, from 1 GiB": partial(batches, 1 << 18, 1024),
     "narrow batches: 256 shuffled rows of 256 bytes, from 256 MiB": partial(batches, 1 << 20, 64),
-    "first call: GPT-2's parameters in a fresh process that has a CUDA context": first_call,
+    "first call: GPT-2 in a fresh process that has a CUDA context": first_call,
 }
 
 if __name__ == "__main__":

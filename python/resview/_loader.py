@@ -2,12 +2,11 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from numbers import Real
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 
-import numpy as np
-
 from . import _native
-from ._arrays import device_ordinal, staged, staged_indices
+from ._arrays import device_ordinal, staged_indices
 from ._dtypes import tag_named
 from ._errors import FormatError
 from ._options import DEFAULT_BUDGET, count, names
@@ -23,7 +22,7 @@ _INSTEAD = {"drop_last": '; pass last="drop"', "num_workers": "; it uses threads
 class Pad:
     """How to pad a ragged column: to `width` items, or to the longest row of each batch.
 
-    A row longer than `width` is an error unless `truncate` is set. `fill` must fit the column's stored type.
+    A row longer than `width` is an error unless `truncate` is set. `fill` appears as it is, after any conversion.
     """
 
     __module__ = "resview"
@@ -223,7 +222,7 @@ def _settings(dataset: "Dataset", batch_size: int, options: LoaderOptions) -> di
         "shuffle": "window" if shuffle is True else shuffle or "none",
         "last": given.get("last"),
         "windows": _windows(given.get("columns") or dataset.columns, given.get("seq_len"), given.get("stride")),
-        "pad": [_padding(dataset, name, how) for name, how in (given.get("pad") or {}).items()],
+        "pad": [_padding(name, how) for name, how in (given.get("pad") or {}).items()],
         "convert": [(name, tag_named(to.dtype), to.scale, to.bias) for name, to in conversions.items()],
         "row_numbers": bool(given.get("row_numbers")),
         "device": device,
@@ -241,11 +240,8 @@ def _windows(columns: list[str], seq_len: int | None, stride: int | None) -> tup
     return columns[0], count("seq_len", seq_len), count("stride", seq_len if stride is None else stride)
 
 
-def _padding(dataset: "Dataset", name: str, how: Pad | int | None) -> tuple[Any, ...]:
+def _padding(name: str, how: Pad | int | None) -> tuple[Any, ...]:
     pad = how if isinstance(how, Pad) else Pad(how)
-    dtype = dataset.select(name).schema[name].dtype
-    with np.errstate(invalid="ignore"):
-        fill = np.array([pad.fill]).astype(dtype)
-    if dtype.kind in "iub" and fill.item() != pad.fill:
-        raise ValueError(f"column {name!r}: the fill {pad.fill} does not fit the stored type, {dtype}")
-    return name, count("width", pad.width), pad.truncate, staged(fill) if pad.fill else None
+    if not isinstance(pad.fill, Real):
+        raise TypeError(f"column {name!r}: the fill must be a number, not {pad.fill!r}")
+    return name, count("width", pad.width), bool(pad.truncate), pad.fill or None

@@ -3,14 +3,13 @@
 use std::task::Poll;
 use std::time::Duration;
 
-use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use resview::compute::Scaling;
 use resview::cuda::Device;
-use resview::half::{bf16, f16};
 use resview::loader::{self, LoaderOptions, Padding, State};
-use resview::{Array, Batch, Bool, DType, ErrorKind, Progress, Space};
+use resview::{Batch, ErrorKind, Progress, Space};
 
 use crate::dataset::Dataset;
 use crate::device::open_device;
@@ -22,8 +21,15 @@ use crate::options::{Optionally, parsed};
 use crate::output::Output;
 use crate::release::Returns;
 
-/// Column, width, whether to truncate, and the fill in the column's type.
-type PadParts = (String, Option<usize>, bool, Option<Py<HostArray>>);
+/// Column, width, whether to truncate, and any fill but zero.
+type PadParts = (String, Option<usize>, bool, Option<Fill>);
+
+#[derive(Clone, Copy, FromPyObject)]
+enum Fill {
+    Signed(i64),
+    Unsigned(u64),
+    Float(f64),
+}
 
 #[derive(FromPyObject)]
 #[pyo3(from_item_all)]
@@ -68,27 +74,18 @@ impl Settings {
         for (column, width, truncate, fill) in &self.pad {
             let padding =
                 width.map_or_else(Padding::longest, if *truncate { Padding::truncating } else { Padding::to });
-            options = options.pad(column, filled(padding, fill.as_ref().map(|fill| &fill.get().array))?);
+            let padding = padding.optionally(*fill, |padding, fill| match fill {
+                Fill::Signed(value) => padding.fill(value),
+                Fill::Unsigned(value) => padding.fill(value),
+                Fill::Float(value) => padding.fill(value),
+            });
+            options = options.pad(column, padding);
         }
         for (column, tag, scale, bias) in &self.convert {
             options = options.convert(column, dtype_of(*tag)?, Scaling::new(*scale, *bias));
         }
         Ok(options)
     }
-}
-
-fn filled(padding: Padding, fill: Option<&Array>) -> PyResult<Padding> {
-    let Some(fill) = fill else { return Ok(padding) };
-    macro_rules! by_type {
-        ($($dtype:ident $type:ty),+) => {
-            match fill.dtype() {
-                $(DType::$dtype => fill.view::<$type>().or_raise()?.first().map(|&value| padding.fill(value)),)+
-                other => return Err(PyTypeError::new_err(format!("a column of {other} is padded only with zeros"))),
-            }
-        };
-    }
-    by_type!(U8 u8, U16 u16, U32 u32, U64 u64, I8 i8, I16 i16, I32 i32, I64 i64, F16 f16, BF16 bf16, F32 f32, F64 f64, Bool Bool)
-        .ok_or_else(|| PyValueError::new_err("the fill is one value"))
 }
 
 enum Either {

@@ -101,9 +101,9 @@ def test_token_windows_cross_rows(path):
 
 def test_pad_convert_and_row_numbers(dataset):
     convert = {"x": resview.Convert("f64", scale=2, bias=1), "tokens": np.int64}
-    pad = {"tokens": resview.Pad(3, fill=9, truncate=True)}
+    pad = {"tokens": resview.Pad(3, fill=-9, truncate=True)}
     batch = next(iter(dataset.loader(5, shuffle=None, pad=pad, convert=convert, row_numbers=True)))
-    assert_same(batch["tokens"], [[9, 9, 9], [1, 9, 9], [2, 2, 9], [3, 3, 3], [4, 4, 4]])
+    assert_same(batch["tokens"], [[-9, -9, -9], [1, -9, -9], [2, 2, -9], [3, 3, 3], [4, 4, 4]])
     assert batch["tokens_length"].tolist() == [0, 1, 2, 3, 3]
     assert_same(batch["x"], dataset[:5]["x"].astype(np.float64) * 2 + 1)
     assert batch["_row"].tolist() == [0, 1, 2, 3, 4]
