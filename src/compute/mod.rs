@@ -32,7 +32,7 @@ pub use conversion::Scaling;
 pub(crate) use conversion::check_conversion;
 pub use cpu::{Cpu, InstructionSet};
 #[cfg(feature = "cuda")]
-pub(crate) use cuda::{Queue, Queued};
+pub(crate) use cuda::Queue;
 pub use operations::Compute;
 pub use predicate::{Integer, Predicate, Real, Scalar};
 pub use rows::Rows;

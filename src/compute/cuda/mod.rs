@@ -12,7 +12,7 @@ mod select;
 
 use context::Context;
 use job::{Job, common_unit};
-pub(crate) use queue::{Queue, Queued};
+pub(crate) use queue::Queue;
 
 use super::backend::{Backend, FixedRows, Indices, Items, Spans, Stencil, Target};
 use super::conversion::{Conversion, Presence};
