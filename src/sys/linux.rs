@@ -21,6 +21,13 @@ pub(crate) fn start_writeback(file: &File, range: Range<u64>) {
     unsafe { libc::sync_file_range(file.as_raw_fd(), offset, len, libc::SYNC_FILE_RANGE_WRITE) };
 }
 
+/// Gives a range its blocks ahead of the writes. This may lengthen the file, and never shortens it.
+#[cfg(feature = "cuda")]
+pub(crate) fn allocate_blocks(file: &File, range: Range<u64>) {
+    // SAFETY: the descriptor is open while `file` is borrowed, and the call touches no memory of this process.
+    unsafe { libc::fallocate(file.as_raw_fd(), 0, range.start as i64, (range.end - range.start) as i64) };
+}
+
 pub(crate) fn use_huge_pages(map: &MmapRaw, range: Range<usize>) {
     let _ = map.advise_range(Advice::HugePage, range.start, range.len());
 }

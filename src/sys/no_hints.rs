@@ -11,6 +11,9 @@ pub(crate) fn reopen_direct(_file: &File, _access: &mut OpenOptions) -> Option<F
 
 pub(crate) fn start_writeback(_file: &File, _range: Range<u64>) {}
 
+#[cfg(feature = "cuda")]
+pub(crate) fn allocate_blocks(_file: &File, _range: Range<u64>) {}
+
 pub(crate) fn use_huge_pages(_map: &MmapRaw, _range: Range<usize>) {}
 
 pub(crate) fn populate(_map: &MmapRaw, _range: Range<usize>) {}

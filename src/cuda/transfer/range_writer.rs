@@ -31,10 +31,9 @@ impl<'a> RangeWriter<'a> {
         let is_aligned = (range.start as usize | piece_bytes).is_multiple_of(DIRECT_ALIGNMENT);
         let suits_direct = is_aligned && piece_bytes.min((range.end - range.start) as usize) >= LARGE_PIECE_BYTES;
         let direct = suits_direct.then(|| sys::reopen_direct(&file, File::options().write(true))).flatten();
-        // Direct writes that lengthen a file take turns. `set_len` could cut off what another process has just added.
-        if direct.is_some() && file.metadata()?.len() < range.end {
-            sys::write_all_at(&file, &[0], range.end - 1)?;
-            file.sync_data()?;
+        // Direct writes that must find blocks take turns.
+        if direct.is_some() {
+            sys::allocate_blocks(&file, range);
         }
         Ok(Self { path, file, direct, tail: OnceLock::new() })
     }
