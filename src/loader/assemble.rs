@@ -19,7 +19,12 @@ pub(super) struct Destination<S: Space> {
     /// The structure of a dataset whose values stay on the device, and its size.
     pub(super) resident: Option<(Arc<Part>, u64)>,
     pub(super) job_size: JobSize,
+    /// The most gatherers, unless the options say otherwise.
+    pub(super) most_threads: usize,
 }
+
+/// For gatherers that copy rows themselves.
+pub(super) const MOST_COPYING_THREADS: usize = 16;
 
 /// How much a gatherer makes before it hands anything over.
 pub(super) struct JobSize {
@@ -34,7 +39,8 @@ impl Destination<Host> {
             Arc::new(move || Ok(Box::new(HostAssembler { pool: pool.clone(), batches: VecDeque::new() })))
         });
         // Large enough to hide the cost of waking a thread, and small enough to stay in cache until it is used.
-        Self { open, resident: None, job_size: JobSize { bytes: 1 << 20, most_steps: 256 } }
+        let job_size = JobSize { bytes: 1 << 20, most_steps: 256 };
+        Self { open, resident: None, job_size, most_threads: MOST_COPYING_THREADS }
     }
 }
 

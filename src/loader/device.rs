@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::allowance::{Allowance, Side};
-use super::assemble::{Assembler, Assemblers, Destination, JobSize, Target, Values, assemble};
+use super::assemble::{Assembler, Assemblers, Destination, JobSize, MOST_COPYING_THREADS, Target, Values, assemble};
 use super::bundle::Bundler;
 use super::feed::Draw;
 use super::part::Part;
@@ -23,6 +23,9 @@ use crate::{Batch, Column, DType, Dataset, MallocResource, RefResourceView, RefR
 const UNPINNED_BYTES: usize = 64 << 10;
 /// Long enough that waiting for the copies costs little, and with few buffers: the driver is slow to make and free them.
 const JOB_SIZE: JobSize = JobSize { bytes: 4 << 20, most_steps: 16 };
+/// Where the device does the gathering, threads only queue kernels, and more of them contend in the driver.
+const RESIDENT_THREADS: usize = 4;
+const RESIDENT_JOB_SIZE: JobSize = JobSize { bytes: 16 << 20, ..JOB_SIZE };
 /// Jobs of at least this many batches cross the bus as one.
 const FEWEST_BUNDLED: u64 = 8;
 
@@ -55,6 +58,8 @@ fn destination(
     values: Option<Arc<Resident>>,
     structure: Option<(Arc<Part>, u64)>,
 ) -> Destination<Device> {
+    let (job_size, most_threads) =
+        if values.is_some() { (RESIDENT_JOB_SIZE, RESIDENT_THREADS) } else { (JOB_SIZE, MOST_COPYING_THREADS) };
     let open = Box::new(move |idle_bytes, steps_per_job| -> Assemblers<Device> {
         let pools = Pools {
             host: Pool::host(idle_bytes),
@@ -70,7 +75,7 @@ fn destination(
             Ok(Box::new(DeviceAssembler { started: Vec::new(), stream, pools, resident }))
         })
     });
-    Destination { open, resident: structure, job_size: JOB_SIZE }
+    Destination { open, resident: structure, job_size, most_threads }
 }
 
 fn staging_buffer(device: Device, len: usize) -> Result<Box<dyn Resource>> {

@@ -204,7 +204,7 @@ impl LoaderOptions {
         Self { lanes, ..self }
     }
 
-    /// The most threads that assemble batches. Default: one for each core, up to 16.
+    /// The most threads that assemble batches. Default: one for each core, up to 16, or 4 for a resident dataset.
     #[must_use]
     pub fn threads(self, threads: usize) -> Self {
         Self { threads: Some(threads), ..self }

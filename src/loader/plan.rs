@@ -17,7 +17,6 @@ use crate::resource::Pool;
 use crate::sys::DIRECT_ALIGNMENT;
 use crate::{DType, MallocResource, Result, Space};
 
-const DEFAULT_MAX_THREADS: usize = 16;
 /// Enough reads in flight to keep a solid-state disk busy: these many bytes, within these numbers of reads.
 const BYTES_IN_FLIGHT: u64 = 8 << 20;
 const READS_IN_FLIGHT: (u64, u64) = (16, 32);
@@ -98,7 +97,7 @@ impl Plan {
             world_size: options.world_size as u64,
             last: options.last_or_default(),
         };
-        let threads = options.threads.unwrap_or(cores().min(DEFAULT_MAX_THREADS));
+        let threads = options.threads.unwrap_or(cores().min(destination.most_threads));
         let gatherers = (threads as u64).min(budget >> 19).max(1);
         let readers = (BYTES_IN_FLIGHT / state.chunk_bytes).clamp(READS_IN_FLIGHT.0, READS_IN_FLIGHT.1);
         let readers = readers.min(budget >> 21).max(1);
@@ -108,7 +107,8 @@ impl Plan {
             if source.selection.repeated.is_some() { steps.batch_size } else { steps.batch_size.min(source.rows) };
         let batch_bytes = expected_batch_bytes(source, totals, rows);
         let JobSize { bytes: job_target, most_steps } = destination.job_size;
-        let steps_per_job = ((job_target.min(budget / 64) + batch_bytes / 2) / batch_bytes).clamp(1, most_steps);
+        let job_target = job_target.min(budget / 4 / destination.most_threads as u64);
+        let steps_per_job = ((job_target + batch_bytes / 2) / batch_bytes).clamp(1, most_steps);
         let job_overhead_bytes = rows * BYTES_PER_DRAWN_ROW;
         let job_bytes = (steps_per_job * batch_bytes).saturating_add(job_overhead_bytes);
 
