@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 PAGE = Path(__file__).parent.parent / "docs" / "performance.md"
-ROW = re.compile(r"\| \*\*(.+?)\*\*.*? \| (.*?) ?\| (.+?) \| ([\d.]+) \(([\d.]+) to ([\d.]+)\) \|")
+ROW = re.compile(r"\| \*\*(.+?)\*\*.*? \| (.+?) \| (.+?) \| ([\d.]+) \(([\d.]+) to ([\d.]+)\) \|")
 CEILING = "ceiling: "
 
 WIDTH, ROW_HEIGHT, HEADING_HEIGHT = 900, 22, 58
