@@ -52,7 +52,7 @@ mod progress;
 mod sys;
 
 #[forbid(unsafe_code)]
-mod storage;
+mod disk;
 
 #[allow(unsafe_code)]
 mod resource;
@@ -70,6 +70,9 @@ mod stream;
 pub mod cuda;
 
 pub mod compute;
+
+#[forbid(unsafe_code)]
+mod file;
 
 #[forbid(unsafe_code)]
 pub mod dataset;
@@ -97,6 +100,8 @@ pub use batch::{Batch, Column, LogicalType, TimeUnit};
 pub use dataset::{Dataset, Writer};
 pub use element::{Bool, DType, Element, F8E4M3, F8E5M2};
 pub use error::{Error, ErrorKind, Result};
+#[doc(hidden)]
+pub use parallel::Process;
 pub use progress::Progress;
 pub use resource::{Location, MallocResource, MmapResource, Resource};
 pub use stream::{AlignedReader, AlignedWriter};

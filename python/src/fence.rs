@@ -5,6 +5,7 @@ use std::sync::OnceLock;
 use std::{mem, process, ptr};
 
 use cudarc::driver::sys::{self, CUcontext, CUevent, CUresult};
+use resview::Process;
 use resview::cuda::Device;
 
 type RecordEvent = unsafe extern "C" fn(CUcontext, CUevent) -> CUresult;
@@ -13,7 +14,7 @@ pub struct Fence {
     /// A `CUevent`, which any thread may use.
     event: usize,
     /// A forked child must leave the driver alone.
-    process: u32,
+    process: Process,
 }
 
 impl Fence {
@@ -31,20 +32,20 @@ impl Fence {
             let created = sys::cuEventCreate(&mut event, sys::CUevent_flags::CU_EVENT_DISABLE_TIMING as u32);
             sys::cuCtxPopCurrent_v2(&mut context);
             created.result().ok()?;
-            let fence = Self { event: event as usize, process: process::id() };
+            let fence = Self { event: event as usize, process: Process::current() };
             record(context, event).result().ok().map(|()| fence)
         }
     }
 
     pub fn has_passed(&self) -> bool {
         // SAFETY: the event is alive.
-        self.process == process::id() && unsafe { sys::cuEventQuery(self.event as CUevent) }.result().is_ok()
+        !self.process.has_forked() && unsafe { sys::cuEventQuery(self.event as CUevent) }.result().is_ok()
     }
 }
 
 impl Drop for Fence {
     fn drop(&mut self) {
-        if self.process == process::id() {
+        if !self.process.has_forked() {
             // SAFETY: this value made the event and is its last user.
             unsafe { sys::cuEventDestroy_v2(self.event as CUevent) };
         }

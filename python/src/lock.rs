@@ -8,22 +8,23 @@ use std::{process, ptr, thread};
 
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
+use resview::Process;
 
 /// Waits without the GIL, answers Ctrl-C, and never waits for itself or for a thread that a fork left behind.
 pub struct Lock<T> {
     value: Mutex<T>,
     /// From `this_thread`, or 0.
     holder: AtomicUsize,
-    process: u32,
+    process: Process,
 }
 
 impl<T> Lock<T> {
     pub fn new(value: T) -> Self {
-        Self { value: Mutex::new(value), holder: AtomicUsize::new(0), process: process::id() }
+        Self { value: Mutex::new(value), holder: AtomicUsize::new(0), process: Process::current() }
     }
 
     pub fn is_inherited(&self) -> bool {
-        self.process != process::id()
+        self.process.has_forked()
     }
 
     pub fn lock(&self, py: Python<'_>) -> PyResult<Guard<'_, T>> {

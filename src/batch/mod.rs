@@ -3,11 +3,13 @@
 mod builder;
 mod column;
 mod logical;
+pub(crate) mod schema;
 
 pub(crate) use builder::ColumnBuilder;
 pub use column::Column;
 pub(crate) use column::{MAX_RAGGED_DEPTH, check_offsets, starting_at_zero};
 pub use logical::{LogicalType, TimeUnit};
+pub use schema::{Field, Metadata, Schema};
 
 use std::ops::RangeBounds;
 use std::sync::Arc;

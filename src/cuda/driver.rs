@@ -9,6 +9,7 @@ use std::sync::OnceLock;
 pub(crate) use cudarc::driver::sys;
 
 use crate::error::{ensure, err};
+use crate::parallel::Process;
 use crate::{Error, ErrorKind, Result};
 
 /// CUDA 12.0. cudarc panics on a missing symbol, and every call made here exists from this version on.
@@ -17,7 +18,7 @@ const OLDEST_DRIVER: c_int = 12_000;
 const LIBRARY: &str = if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" };
 
 /// The process that initialised the driver.
-static INITIALISED_BY: OnceLock<Result<u32>> = OnceLock::new();
+static INITIALISED_BY: OnceLock<Result<Process>> = OnceLock::new();
 
 /// Loads and initialises the driver once.
 pub(super) fn initialise() -> Result<()> {
@@ -28,10 +29,10 @@ pub(super) fn initialise() -> Result<()> {
 
 /// A forked child inherits handles that it must neither use nor free.
 pub(super) fn is_forked_child() -> bool {
-    matches!(INITIALISED_BY.get(), Some(Ok(process)) if *process != std::process::id())
+    matches!(INITIALISED_BY.get(), Some(Ok(process)) if process.has_forked())
 }
 
-fn load() -> Result<u32> {
+fn load() -> Result<Process> {
     // SAFETY: this is NVIDIA's driver library, whose initialisers have no preconditions.
     let library = unsafe { libloading::Library::new(LIBRARY) };
     let library = library
@@ -51,7 +52,7 @@ fn load() -> Result<u32> {
     // SAFETY: the flags must be 0, and are.
     check(unsafe { sys::cuInit(0) }, "starting CUDA")
         .map_err(|error| err!(NoDevice, "no usable CUDA device: {error}"))?;
-    Ok(std::process::id())
+    Ok(Process::current())
 }
 
 /// Turns a status into an error that says what was being done.

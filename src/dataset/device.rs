@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use super::file::{Access, DataFile, StoredArray};
 use super::scan::Destination;
 use super::{Dataset, Scan, ScanOptions, Writer};
 use crate::cuda::{
@@ -10,6 +9,7 @@ use crate::cuda::{
     pinned_pool, upload, upload_new,
 };
 use crate::error::{InFile, ensure};
+use crate::file::{Access, DataFile, StoredArray};
 use crate::resource::Pool;
 use crate::sys::DIRECT_ALIGNMENT;
 use crate::view::check_element;

@@ -6,9 +6,9 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::directory::Snapshot;
-use super::file::{DataFile, ReadContext, StoredArray};
 use super::{ArrayInfo, ContentId, Metadata, OpenOptions, Schema};
 use crate::Result;
+use crate::file::{DataFile, ReadContext, StoredArray};
 
 /// A snapshot of a dataset's files, numbered in row order.
 ///

@@ -23,20 +23,18 @@ mod cache;
 #[cfg(feature = "cuda")]
 mod device;
 mod directory;
-pub(crate) mod file;
 mod files;
 mod reader;
 mod scan;
-mod schema;
 mod vacuum;
 mod writer;
 
+pub use crate::batch::{Field, Metadata, Schema};
+pub use crate::file::public::*;
 pub use cache::{Cache, Stale, open_or_build};
 pub use directory::{CommitOptions, Part, commit};
-pub use file::public::*;
 pub use reader::Dataset;
 pub use scan::{Scan, ScanOptions};
-pub use schema::{Field, Metadata, Schema};
 pub use vacuum::{VacuumOptions, Vacuumed, vacuum};
 pub use writer::Writer;
 

@@ -5,10 +5,10 @@ use std::ops::{Range, RangeBounds};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::file::{ColumnSegments, DataFile, Page, StoredArray, StoredColumn};
 use super::{ArrayInfo, ContentId, Files, Metadata, OpenOptions, Schema};
 use crate::batch::ColumnBuilder;
 use crate::error::{InFile, err};
+use crate::file::{ColumnSegments, DataFile, Page, StoredArray, StoredColumn};
 use crate::view::resolve_range;
 use crate::{Array, Batch, Progress, Result};
 

@@ -6,9 +6,9 @@ use std::ops::{Bound, Range, RangeBounds};
 use std::sync::{Arc, Weak};
 
 use super::Dataset;
-use super::file::{Access, IO_THREADS};
 use super::reader::PageRows;
 use crate::error::err;
+use crate::file::{Access, IO_THREADS};
 use crate::parallel::{Job, Prefetch, PrefetchLimits, cores};
 use crate::resource::Pool;
 use crate::{Batch, Host, MmapResource, Resource, Result, Space};

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use super::cache::lock_path;
 use super::directory::Directory;
+use crate::disk::{Leftover, Turn, age_of};
 use crate::error::InFile;
-use crate::storage::{Leftover, Turn, age_of};
 use crate::{Progress, Result, sys};
 
 /// How to [`vacuum`].

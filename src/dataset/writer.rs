@@ -3,10 +3,10 @@
 use std::path::Path;
 
 use super::directory::{NewPart, arranged_like};
-use super::file::{FileSummary, FileWriter};
 use super::{ArraySink, ContentId, Part, Schema, WriteOptions};
+use crate::disk::StagedFile;
 use crate::error::{InFile, err};
-use crate::storage::StagedFile;
+use crate::file::{FileSummary, FileWriter};
 use crate::{Array, Batch, DType, Progress, Result};
 
 /// Streams rows and named arrays into a dataset, holding about one page in memory.

@@ -9,8 +9,8 @@ use super::sink::Sink;
 use super::source::{Source, extension_of, read_array};
 use super::{Format, ImportOptions, arrays};
 use crate::dataset::Cache;
+use crate::disk::open_regular;
 use crate::error::{InFile, ensure, err};
-use crate::storage::open_regular;
 use crate::{Dataset, Error, Result, Writer};
 
 /// Reads all the sources of one format.

@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use flate2::bufread::MultiGzDecoder;
 
+use crate::disk::{ReadAt, open_regular};
 use crate::error::{InFile, ensure, err};
-use crate::storage::{ReadAt, open_regular};
 use crate::{Error, Progress, Result};
 
 pub(super) type Stream = Box<dyn Read + Send>;

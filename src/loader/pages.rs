@@ -6,8 +6,8 @@ use std::sync::{Arc, OnceLock};
 use super::part::{Buffer, Part, Unverified, span_of};
 use super::source::Source;
 use crate::dataset::Dataset;
-use crate::dataset::file::{DataFile, Page, Segment};
 use crate::error::err;
+use crate::file::{DataFile, Page, Segment};
 use crate::{RefResourceView, Result};
 
 /// Beyond this many files, verifying a span may mean opening its file again, so the spans are larger.

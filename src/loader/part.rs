@@ -4,8 +4,8 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use crate::dataset::Dataset;
-use crate::dataset::file::{Page, Segment};
 use crate::error::err;
+use crate::file::{Page, Segment};
 use crate::{Error, RefResourceView, Result};
 
 /// The chosen columns' buffers for a run of units in one page.

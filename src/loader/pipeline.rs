@@ -15,6 +15,7 @@ use super::plan::{Plan, Supply};
 use super::planner::{Job, Planner};
 use super::source::Source;
 use super::state::State;
+use crate::parallel::Process;
 use crate::resource::Arena;
 use crate::{Batch, Result, Space};
 
@@ -30,7 +31,7 @@ pub(super) struct Pipeline<S: Space> {
     exchange: Arc<Exchange<Batch<S>>>,
     threads: Vec<JoinHandle<()>>,
     delivery: Delivery<Batch<S>>,
-    process: u32,
+    process: Process,
 }
 
 impl<S: Space> Pipeline<S> {
@@ -49,7 +50,7 @@ impl<S: Space> Pipeline<S> {
         let shared = Arc::new(Shared { source: Arc::clone(source), plan: plan.clone(), arena, feed });
         let exchange = Arc::new(Exchange::new(plan.ready_bytes));
         let mut pipeline =
-            Self { exchange, threads: Vec::new(), delivery: Delivery::default(), process: std::process::id() };
+            Self { exchange, threads: Vec::new(), delivery: Delivery::default(), process: Process::current() };
         let State { seed, epoch, position, .. } = *state;
         pipeline.spawn("resview-plan", &shared, move |shared, exchange| {
             Planner::new(shared, exchange).run(seed, epoch, position)
@@ -84,7 +85,7 @@ impl<S: Space> Pipeline<S> {
 
     /// Whether this is a copy in a forked child, where the threads do not exist and their locks may stay locked.
     pub(super) fn is_orphaned(&self) -> bool {
-        self.process != std::process::id()
+        self.process.has_forked()
     }
 
     pub(super) fn has_batch(&self) -> bool {

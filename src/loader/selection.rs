@@ -8,9 +8,9 @@ use super::options::{LoaderOptions, Padding, TokenWindows};
 use super::state::WindowShape;
 use super::{LastBatch, REPEATED, ROW};
 use crate::compute::{Compute, Cpu, Scaling, check_conversion};
-use crate::dataset::file::StoredColumn;
 use crate::dataset::{Dataset, Field};
 use crate::error::ensure;
+use crate::file::StoredColumn;
 use crate::view::byte_len_of;
 use crate::{Array, DType, Error, LogicalType, RefResourceViewMut, Result};
 

@@ -8,8 +8,8 @@ use super::pages::for_each_page;
 use super::source::Source;
 use crate::batch::check_offsets;
 use crate::dataset::Field;
-use crate::dataset::file::{ColumnSegments, IO_THREADS, StoredColumn};
 use crate::error::err;
+use crate::file::{ColumnSegments, IO_THREADS, StoredColumn};
 use crate::parallel::for_each;
 use crate::{Progress, Result};
 

@@ -10,7 +10,7 @@ use super::pages::{PageAt, PageMap};
 use super::part::{Buffer, Part, span_of};
 use super::selection::{Choice, Selection};
 use crate::dataset::Dataset;
-use crate::dataset::file::{Access, DataFile, Segment};
+use crate::file::{Access, DataFile, Segment};
 use crate::resource::Pool;
 use crate::sys::DIRECT_ALIGNMENT;
 use crate::{RefResourceView, RefResourceViewMut, Result};

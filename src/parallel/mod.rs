@@ -3,7 +3,9 @@
 mod cache_lock;
 mod for_each;
 mod prefetch;
+mod process;
 
 pub(crate) use cache_lock::CacheLock;
 pub(crate) use for_each::{cores, for_each, for_each_with};
 pub(crate) use prefetch::{Job, Prefetch, PrefetchLimits};
+pub use process::Process;

@@ -5,6 +5,7 @@ use std::panic::{self, AssertUnwindSafe};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 
+use super::Process;
 use crate::Result;
 use crate::error::err;
 
@@ -29,7 +30,7 @@ pub(crate) struct PrefetchLimits {
 pub(crate) struct Prefetch<T> {
     shared: Arc<Shared<T>>,
     workers: Vec<JoinHandle<()>>,
-    process: u32,
+    process: Process,
     ended: bool,
 }
 
@@ -84,7 +85,7 @@ impl<T: Send + 'static> Prefetch<T> {
             has_room: Condvar::new(),
             has_result: Condvar::new(),
         });
-        let mut prefetch = Self { shared, workers: Vec::new(), process: std::process::id(), ended: false };
+        let mut prefetch = Self { shared, workers: Vec::new(), process: Process::current(), ended: false };
         for _ in 0..limits.threads.max(1) {
             let shared = Arc::clone(&prefetch.shared);
             prefetch.workers.push(thread::Builder::new().name("resview-prefetch".into()).spawn(move || shared.work())?);
@@ -153,7 +154,7 @@ impl<T> Iterator for Prefetch<T> {
         if self.ended {
             return None;
         }
-        if self.process != std::process::id() {
+        if self.process.has_forked() {
             self.ended = true;
             return Some(Err(err!(Unsupported, "this scan was started before the process forked; start a new one")));
         }
@@ -183,7 +184,7 @@ impl<T> Iterator for Prefetch<T> {
 
 impl<T> Drop for Prefetch<T> {
     fn drop(&mut self) {
-        if self.process != std::process::id() {
+        if self.process.has_forked() {
             // The workers did not survive the fork, and may have held the locks. Their references leak the rest.
             std::mem::forget((std::mem::take(&mut self.workers), Arc::clone(&self.shared)));
             return;

@@ -8,8 +8,8 @@ use std::ptr::NonNull;
 use memmap2::{MmapOptions, MmapRaw};
 
 use super::{Resource, dangling};
+use crate::disk::open_regular;
 use crate::error::{InFile, ensure};
-use crate::storage::open_regular;
 use crate::{Result, sys};
 
 /// A read-only mapping of a file, or of a byte range of it.

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::{COUNT_BITS, RECORD_ALIGNMENT, UNTYPED, record_element_size};
+use crate::disk::{ReadAt, open_regular};
 use crate::error::{ensure, err};
-use crate::storage::{ReadAt, open_regular};
 use crate::{DType, Element, MmapResource, RefResourceView, RefResourceViewMut, Resource, Result};
 
 /// Reads what an [`AlignedWriter`](crate::AlignedWriter) wrote.

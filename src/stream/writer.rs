@@ -5,8 +5,8 @@ use std::io::{BufWriter, IntoInnerError, Write};
 use std::path::Path;
 
 use super::{RECORD_ALIGNMENT, UNTYPED, record_element_size, record_word};
+use crate::disk::StagedFile;
 use crate::error::{InFile, ensure};
-use crate::storage::StagedFile;
 use crate::{Element, Error, Result};
 
 /// Writes records and raw values, each padded with zeros to a multiple of 8 bytes.

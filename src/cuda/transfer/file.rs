@@ -8,8 +8,8 @@ use super::lane::{Staging, download, upload, upload_new};
 use super::range_writer::RangeWriter;
 use super::{TransferOptions, Transferred};
 use crate::cuda::{Device, DeviceSlice, DeviceSliceMut};
+use crate::disk::{ReadAt, open_regular};
 use crate::error::{InFile, ensure};
-use crate::storage::{ReadAt, open_regular};
 use crate::{Element, RefResourceView, Result};
 
 /// Fills device memory with a file's bytes from `offset`, as they are: no header, type or checksum.

@@ -9,11 +9,11 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use xxhash_rust::xxh3::{Xxh3, xxh3_128};
 
 use super::Stale;
-use crate::dataset::file::encoding::{Decoder, Encoder};
 use crate::dataset::{Files, IoMode, OpenOptions};
+use crate::disk::{is_transient, open_regular};
 use crate::error::{InFile, ensure};
+use crate::file::encoding::{Decoder, Encoder};
 use crate::parallel::{cores, for_each_with};
-use crate::storage::{is_transient, open_regular};
 use crate::{Progress, Result};
 
 const VERSION: u32 = 1;

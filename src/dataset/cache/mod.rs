@@ -8,8 +8,8 @@ use std::{fmt, io};
 
 use self::fingerprint::{Fingerprint, Survey};
 use super::{Dataset, OpenOptions, WriteOptions, Writer};
+use crate::disk::{ABANDONED_AFTER, LOCK_SUFFIX, Leftover, Turn, create_directories, hidden_prefix};
 use crate::error::{InFile, ensure, err};
-use crate::storage::{ABANDONED_AFTER, LOCK_SUFFIX, Leftover, Turn, create_directories, hidden_prefix};
 use crate::{Error, ErrorKind, Progress, Result};
 
 /// How much earlier than this process another machine may have started the same build, and written nothing since.

@@ -9,11 +9,11 @@ use super::manifest::{Entry, Manifest, extended_id};
 use super::merge::merged;
 use super::part::Part;
 use super::snapshot::{entry_of, open_part};
-use crate::dataset::file::{IO_THREADS, ReadContext};
 use crate::dataset::{ContentId, IoMode, Metadata, OpenOptions, Schema};
+use crate::disk::{StagedFile, sync_parent};
 use crate::error::{InFile, err};
+use crate::file::{IO_THREADS, ReadContext};
 use crate::parallel::for_each_with;
-use crate::storage::{StagedFile, sync_parent};
 use crate::{Progress, Result, sys};
 
 /// A manifest with fewer entries is copied into the next one, so a small dataset needs only one.

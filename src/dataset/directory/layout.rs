@@ -9,8 +9,8 @@ use std::time::SystemTime;
 use bytemuck::{Pod, Zeroable};
 
 use super::manifest::{Base, Entry, Manifest};
+use crate::disk::{LOCK_SUFFIX, Turn, create_directories, list};
 use crate::error::{InFile, ensure, err};
-use crate::storage::{LOCK_SUFFIX, Turn, create_directories, list};
 use crate::{Error, Progress, Result};
 
 const PART_SUFFIX: &str = ".resv";

@@ -5,10 +5,10 @@ use std::path::Path;
 use bytemuck::{Pod, Zeroable};
 
 use super::layout::PartName;
-use crate::dataset::file::encoding::{Decoder, Encoder};
 use crate::dataset::{ContentId, Metadata, Schema};
+use crate::disk::{ReadAt, open_regular};
 use crate::error::{ensure, err};
-use crate::storage::{ReadAt, open_regular};
+use crate::file::encoding::{Decoder, Encoder};
 use crate::{RefResourceViewMut, Result};
 
 const MAGIC: [u8; 8] = *b"\x89RESM\r\n\x1a";

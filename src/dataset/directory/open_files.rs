@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use crate::Result;
-use crate::dataset::file::DataFile;
+use crate::file::DataFile;
 use crate::parallel::CacheLock;
 
 /// What a dataset may keep however many the others have.

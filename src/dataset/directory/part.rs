@@ -6,10 +6,10 @@ use std::str::FromStr;
 
 use super::commit::{Commit, CommitOptions};
 use super::layout::{Directory, PartName};
-use crate::dataset::file::FileSummary;
 use crate::dataset::{ContentId, Schema};
+use crate::disk::StagedFile;
 use crate::error::{InFile, err};
-use crate::storage::StagedFile;
+use crate::file::FileSummary;
 use crate::{Error, Progress, Result};
 
 const RECEIPT_PREFIX: &str = "resv-part-1";

@@ -8,9 +8,9 @@ use super::layout::{Directory, PartName, vanished};
 use super::manifest::{Entry, Manifest, extended_id};
 use super::merge::covers;
 use super::open_files::OpenFiles;
-use crate::dataset::file::{DataFile, ReadContext};
 use crate::dataset::{ContentId, Metadata, OpenOptions, Schema};
 use crate::error::{InFile, ensure, err};
+use crate::file::{DataFile, ReadContext};
 use crate::{Error, Result};
 
 /// The list of files, held in memory. The files themselves are opened on first use.

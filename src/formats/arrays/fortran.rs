@@ -8,8 +8,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::Layout;
+use crate::disk::ReadAt;
 use crate::formats::reshape::scatter;
-use crate::storage::ReadAt;
 use crate::{Progress, Result};
 
 /// Large, so that the piece of each lane is worth a read.

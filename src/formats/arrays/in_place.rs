@@ -9,12 +9,12 @@ use super::blocks::{Blocks, Reading};
 use super::layout::Scalar;
 use super::{Contents, Entry, Layout, megatron};
 use crate::dataset::Metadata;
+use crate::disk::ReadAt;
 use crate::error::{InFile, ensure, err};
 use crate::formats::detect::detect;
 use crate::formats::source::Source;
 use crate::formats::{Format, ImportOptions};
 use crate::parallel::{cores, for_each};
-use crate::storage::ReadAt;
 use crate::{Array, Column, DType, MmapResource, Progress, RefResourceView, RefResourceViewMut, Result};
 
 /// A `.npy`, `.npz`, safetensors, IDX or token file, open in place. The one array of a file that has no names for

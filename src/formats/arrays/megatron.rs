@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use super::blocks::Reading;
 use super::{Contents, Extent, LONE_NAME, Layout, tokens};
+use crate::disk::open_regular;
 use crate::error::{InFile, ensure, err};
 use crate::formats::ImportOptions;
 use crate::formats::import::Importer;
@@ -14,7 +15,6 @@ use crate::formats::limits::MAX_ROW_BYTES;
 use crate::formats::pipeline::{flatten, read_ahead};
 use crate::formats::sink::Sink;
 use crate::formats::source::{Source, Span, from_io, read_array};
-use crate::storage::open_regular;
 use crate::{Array, Batch, Column, DType, Progress, Result};
 
 const MAGIC: &[u8; 9] = b"MMIDIDX\0\0";

@@ -4,10 +4,10 @@ use std::fs::File;
 use std::ops::Range;
 use std::sync::Arc;
 
+use crate::disk::ReadAt;
 use crate::error::err;
 use crate::formats::source::Source;
 use crate::resource::Pool;
-use crate::storage::ReadAt;
 use crate::{RefResourceView, RefResourceViewMut, Result};
 
 #[derive(Clone)]

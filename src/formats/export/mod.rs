@@ -15,11 +15,11 @@ use super::notices::Notices;
 use super::plan::Names;
 use super::source::extension_of;
 use crate::batch::unknown_column;
-use crate::dataset::file::Access;
 use crate::dataset::{ArrayInfo, ScanOptions};
+use crate::disk::StagedFile;
 use crate::error::{InFile, ensure, err};
+use crate::file::Access;
 use crate::resource::Pool;
-use crate::storage::StagedFile;
 use crate::{Array, Batch, Dataset, Progress, Result};
 
 /// The piece of a named array that is in memory at once.

@@ -11,7 +11,7 @@ use xxhash_rust::xxh3::Xxh3;
 use super::encoding::Encoder;
 use super::layout::{ArrayEntry, ContentId, Directory, Header, INDEX_BLOCK_BYTES, Segment, Trailer, check_description};
 use crate::Result;
-use crate::dataset::{Metadata, Schema};
+use crate::batch::{Metadata, Schema};
 
 /// A table larger than this moves to an unnamed file, so that memory stays bounded however much is written.
 const TABLE_BYTES_IN_MEMORY: usize = 4 << 20;

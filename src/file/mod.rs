@@ -21,7 +21,7 @@ pub(crate) use open::{Access, DataFile, ReadContext};
 pub(crate) use rows::{ColumnSegments, StoredColumn};
 pub(crate) use write::{FileSummary, FileWriter};
 
-pub(super) mod public {
+pub(crate) mod public {
     pub use super::body::ArraySink;
     pub use super::index::ArrayInfo;
     pub use super::layout::ContentId;

@@ -11,10 +11,10 @@ use super::blocks::Mapping;
 use super::index::{Index, Page, StoredArray};
 use super::layout::ContentId;
 use super::options::{IoMode, OpenOptions};
-use crate::dataset::{Metadata, Schema};
+use crate::batch::{Metadata, Schema};
+use crate::disk::{DirectFile, ReadAt, open_regular};
 use crate::error::{InFile, ensure};
 use crate::resource::Pool;
-use crate::storage::{DirectFile, ReadAt, open_regular};
 use crate::{MmapResource, Result, sys};
 
 /// Below this, a direct read costs more in latency than it saves in copying.

@@ -7,7 +7,7 @@ use super::index::Page;
 use super::layout::{MAX_PAGE_ITEMS, Segment};
 use super::open::{Access, DataFile};
 use crate::batch::{ColumnBuilder, check_offsets, starting_at_zero};
-use crate::dataset::{Field, Schema};
+use crate::batch::{Field, Schema};
 use crate::error::{InFile, err};
 use crate::resource::Pool;
 use crate::{Batch, Bool, Column, Error, RefResourceView, Result};

@@ -12,11 +12,11 @@ use super::layout::{
     checksum_mismatch,
 };
 use super::rows::segments_of;
-use crate::dataset::schema::MAX_NAME_BYTES;
-use crate::dataset::{Metadata, Schema};
+use crate::batch::schema::MAX_NAME_BYTES;
+use crate::batch::{Metadata, Schema};
+use crate::disk::ReadAt;
 use crate::error::{ensure, err};
 use crate::parallel::CacheLock;
-use crate::storage::ReadAt;
 use crate::view::byte_len_of;
 use crate::{Array, DType, Error, RefResourceView, Result, Space};
 

@@ -6,6 +6,7 @@ use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant, SystemTime};
 
+use crate::parallel::Process;
 use crate::{Progress, Result};
 
 const HEARTBEAT: Duration = Duration::from_secs(1);
@@ -33,7 +34,7 @@ pub(crate) struct Turn {
 struct Held {
     path: PathBuf,
     file: File,
-    process: u32,
+    process: Process,
     heartbeat: Option<(Sender<()>, JoinHandle<()>)>,
 }
 
@@ -49,7 +50,7 @@ impl Turn {
             if !is_held(&file) {
                 if is_at(&file, path) || misses == MOST_MISSES {
                     let heartbeat = start_heartbeat(&file);
-                    let held = Held { path: path.to_owned(), file, process: std::process::id(), heartbeat };
+                    let held = Held { path: path.to_owned(), file, process: Process::current(), heartbeat };
                     return Ok(Self { _held: Some(held) });
                 }
                 misses += 1;
@@ -71,7 +72,7 @@ impl Turn {
     /// Removes the file that a killed holder left.
     pub(crate) fn remove_if_free(path: &Path) {
         if let Some(file) = open(path).filter(|file| !is_held(file) && is_at(file, path)) {
-            drop(Held { path: path.to_owned(), file, process: std::process::id(), heartbeat: None });
+            drop(Held { path: path.to_owned(), file, process: Process::current(), heartbeat: None });
         }
     }
 }
@@ -116,7 +117,7 @@ fn is_at(file: &File, path: &Path) -> bool {
 impl Drop for Held {
     fn drop(&mut self) {
         let heartbeat = self.heartbeat.take();
-        if self.process != std::process::id() {
+        if self.process.has_forked() {
             // A forked child has no such thread, and the turn is its parent's.
             return std::mem::forget(heartbeat);
         }

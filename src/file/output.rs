@@ -4,7 +4,7 @@
 
 use std::io::{self, Write};
 
-use crate::storage::StagedFile;
+use crate::disk::StagedFile;
 use crate::sys::HUGE_PAGE_BYTES;
 
 #[derive(Debug)]

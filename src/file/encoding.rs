@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 
-use crate::dataset::schema::MAX_COLUMNS;
-use crate::dataset::{Field, Metadata, Schema};
+use crate::batch::schema::MAX_COLUMNS;
+use crate::batch::{Field, Metadata, Schema};
 use crate::error::{ensure, err};
 use crate::view::MAX_DIMENSIONS;
 use crate::{DType, LogicalType, Result, TimeUnit};

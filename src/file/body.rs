@@ -6,8 +6,8 @@ use super::index_writer::{BlockHasher, Table};
 use super::layout::{BLOCK_BYTES, Header, Segment, payload_alignment};
 use super::options::WriteOptions;
 use super::output::Output;
+use crate::disk::StagedFile;
 use crate::error::ensure;
-use crate::storage::StagedFile;
 use crate::stream::{RECORD_ALIGNMENT, record_word};
 use crate::{DType, Progress, Result};
 

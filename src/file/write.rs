@@ -11,10 +11,10 @@ use super::layout::{ContentId, MAX_PAGE_ITEMS, check_description};
 use super::options::WriteOptions;
 use super::page_cutter::PageCutter;
 use crate::batch::ColumnBuilder;
-use crate::dataset::schema::{check_name, masked_levels};
-use crate::dataset::{Field, Metadata, Schema};
+use crate::batch::schema::{check_name, masked_levels};
+use crate::batch::{Field, Metadata, Schema};
+use crate::disk::StagedFile;
 use crate::error::{InFile, ensure, err};
-use crate::storage::StagedFile;
 use crate::view::byte_len_of;
 use crate::{Batch, Bool, Column, DType, Result};
 

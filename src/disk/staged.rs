@@ -9,6 +9,7 @@ use tempfile::NamedTempFile;
 use super::leftovers::temporary_suffix;
 use super::lock::is_held;
 use crate::error::{InFile, ensure, err};
+use crate::parallel::Process;
 use crate::{Result, sys};
 
 /// Leaves room for the random part and the suffix within a 255-byte file name.
@@ -34,7 +35,7 @@ pub(crate) struct StagedFile {
     target: PathBuf,
     /// The target as it stood at creation, so that a later change of directory cannot redirect the rename.
     absolute_target: PathBuf,
-    process: u32,
+    process: Process,
     written: u64,
     written_back: u64,
     is_synced: bool,
@@ -51,7 +52,7 @@ impl StagedFile {
         let replaceable = std::fs::metadata(target).map_or(true, |existing| existing.is_file());
         ensure!(replaceable, InvalidArgument, "exists and is not a regular file");
         let temporary = Some(create_locked(&absolute_target)?);
-        let (target, process) = (target.to_owned(), std::process::id());
+        let (target, process) = (target.to_owned(), Process::current());
         Ok(Self { temporary, target, absolute_target, process, written: 0, written_back: 0, is_synced: false })
     }
 
@@ -115,9 +116,9 @@ impl StagedFile {
     }
 
     fn check_process(&self) -> io::Result<()> {
-        match self.process == std::process::id() {
-            true => Ok(()),
-            false => Err(io::Error::other("this writer was started before the process forked; start a new one")),
+        match self.process.has_forked() {
+            false => Ok(()),
+            true => Err(io::Error::other("this writer was started before the process forked; start a new one")),
         }
     }
 }
@@ -144,7 +145,7 @@ fn create_locked(target: &Path) -> Result<NamedTempFile> {
 impl Drop for StagedFile {
     fn drop(&mut self) {
         if let Some(temporary) = &mut self.temporary {
-            temporary.disable_cleanup(self.process != std::process::id());
+            temporary.disable_cleanup(self.process.has_forked());
         }
     }
 }
