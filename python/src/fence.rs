@@ -2,7 +2,7 @@
 
 use std::ffi::c_void;
 use std::sync::OnceLock;
-use std::{mem, process, ptr};
+use std::{mem, ptr};
 
 use cudarc::driver::sys::{self, CUcontext, CUevent, CUresult};
 use resview::Process;

@@ -4,7 +4,7 @@ use std::ops::{Deref, DerefMut};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, TryLockError};
 use std::time::Duration;
-use std::{process, ptr, thread};
+use std::{ptr, thread};
 
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
