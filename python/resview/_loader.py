@@ -61,7 +61,7 @@ class LoaderOptions(TypedDict, total=False):
     seed: int
     rank: int
     world_size: int
-    last: Literal["keep", "drop", "pad"] | None
+    last: Literal["keep", "drop", "pad", "even"] | None
     memory_budget: int
     seq_len: int | None
     stride: int | None
@@ -88,8 +88,8 @@ class Loader:
         seed: The shuffle's seed, which all ranks share. Default: 0.
         rank, world_size: This process and the number of processes. Every rank takes the same number of steps.
         last: For an epoch's last global batch. "keep" gives each row once, so a batch may be short or empty; "drop"
-            leaves the remainder out; "pad" repeats rows and marks them in the column `_repeated`. Default: "keep" on
-            one rank, "pad" on several.
+            leaves the remainder out; "pad" repeats rows and marks them in the column `_repeated`. "even" gives each row
+            once and no empty batch. Default: "keep" on one rank, "even" on several.
         memory_budget: The most bytes held, apart from batches handed over. Default: 512 MiB.
         seq_len, stride: Loads windows of `seq_len` tokens from one column laid end to end, in place of rows. One
             starts every `stride` tokens, by default every `seq_len`.

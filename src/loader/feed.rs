@@ -110,7 +110,7 @@ impl Feed {
         });
         let mut repeated = Vec::new();
         if let Some(slots) = steps.padding(&share) {
-            let mut padded = (list_for(steps.batch_size as usize)?, list_for(steps.batch_size as usize)?);
+            let mut padded = (list_for(slots.size_hint().0)?, list_for(slots.size_hint().0)?);
             padded.extend(slots.map(|(index, is_repeat)| (picks[index], Bool::from(is_repeat))));
             (picks, repeated) = padded;
         }

@@ -55,7 +55,8 @@ pub use consumer::{Batches, Loader, Stats};
 pub use options::{LastBatch, LoaderOptions, Padding, Shuffle};
 pub use state::State;
 
-/// The name of the `bool` column that [`LastBatch::Pad`] adds: true for each copy of a row after its first.
+/// The name of the `bool` column that [`LastBatch::Pad`] and [`LastBatch::Even`] add: true for each copy of a row
+/// after its first.
 pub const REPEATED: &str = "_repeated";
 
 /// The name of the `i64` column that [`LoaderOptions::row_numbers`] adds: each row's, or token window's, number.

@@ -51,9 +51,13 @@ pub enum LastBatch {
     Drop,
     /// The remaining rows are repeated to fill it. Every batch gains the column [`REPEATED`](super::REPEATED).
     Pad,
+    /// Each row comes once and no batch is empty: if the last step would have fewer rows than there are ranks, the
+    /// last two share theirs. A row is repeated only if some rank could not otherwise have one. Every batch gains the
+    /// column [`REPEATED`](super::REPEATED).
+    Even,
 }
 
-/// Reads `keep`, `drop` or `pad`.
+/// Reads `keep`, `drop`, `pad` or `even`.
 impl FromStr for LastBatch {
     type Err = Error;
 
@@ -62,7 +66,8 @@ impl FromStr for LastBatch {
             "keep" => Ok(Self::Keep),
             "drop" => Ok(Self::Drop),
             "pad" => Ok(Self::Pad),
-            _ => Err(err!(InvalidArgument, "unknown rule {text:?} for the last batch; choose keep, drop or pad")),
+            "even" => Ok(Self::Even),
+            _ => Err(err!(InvalidArgument, "unknown rule {text:?} for the last batch; choose keep, drop, pad or even")),
         }
     }
 }
@@ -176,7 +181,7 @@ impl LoaderOptions {
         Self { rank, world_size, ..self }
     }
 
-    /// The rule for the last global batch. Default: [`LastBatch::Keep`] on one rank, [`LastBatch::Pad`] on several.
+    /// The rule for the last global batch. Default: [`LastBatch::Keep`] on one rank, [`LastBatch::Even`] on several.
     #[must_use]
     pub fn last(self, last: LastBatch) -> Self {
         Self { last: Some(last), ..self }
@@ -254,7 +259,7 @@ impl LoaderOptions {
     }
 
     pub(super) fn last_or_default(&self) -> LastBatch {
-        self.last.unwrap_or(if self.world_size == 1 { LastBatch::Keep } else { LastBatch::Pad })
+        self.last.unwrap_or(if self.world_size == 1 { LastBatch::Keep } else { LastBatch::Even })
     }
 
     pub(super) fn chunk_bytes_or_default(&self) -> u64 {

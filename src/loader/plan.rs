@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::assemble::{Destination, JobSize};
-use super::options::{LoaderOptions, Shuffle};
+use super::options::{LastBatch, LoaderOptions, Shuffle};
 use super::order::{Chunks, Scheme, Steps};
 use super::pages::{PageMap, can_map};
 use super::selection::{Choice, Form};
@@ -103,8 +103,7 @@ impl Plan {
         let readers = readers.min(budget >> 21).max(1);
 
         // Without padding no batch has more rows than the data.
-        let rows =
-            if source.selection.repeated.is_some() { steps.batch_size } else { steps.batch_size.min(source.rows) };
+        let rows = if steps.last == LastBatch::Pad { steps.batch_size } else { steps.batch_size.min(source.rows) };
         let batch_bytes = expected_batch_bytes(source, totals, rows);
         let JobSize { bytes: job_target, most_steps } = destination.job_size;
         let job_target = job_target.min(budget / 4 / destination.most_threads as u64);
@@ -275,12 +274,12 @@ impl Layout {
     }
 }
 
-/// The most lanes that one rank draws from over the full global batches of an epoch.
+/// The most lanes that one rank draws from over an epoch's steps before the last.
 ///
 /// The lanes below any lane are at most `log2(lanes)` residue classes of positions, and each class is within one of its
 /// fair share of a global batch. So each end of a rank's part strays less than that many entries from its fair place.
 fn lanes_of_one_rank(steps: &Steps, lanes: u64) -> u64 {
-    let stray = (u64::from(lanes.ilog2()) * lanes).div_ceil(steps.global_size());
+    let stray = (u64::from(lanes.ilog2()) * lanes).div_ceil(steps.least_inner_size());
     (lanes.div_ceil(steps.world_size) + 2 * stray + 2).min(lanes)
 }
 

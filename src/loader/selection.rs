@@ -89,7 +89,7 @@ impl Selection {
             choice.pad(padding).map_err(|error| error.in_column(name))?;
         }
         let row_numbers = options.row_numbers.then(|| ROW.into());
-        let repeated = (options.last_or_default() == LastBatch::Pad).then(|| REPEATED.into());
+        let repeated = matches!(options.last_or_default(), LastBatch::Pad | LastBatch::Even).then(|| REPEATED.into());
         let selection = Self { columns, windows, row_numbers, repeated };
         selection.check_names()?;
         Ok(selection)

@@ -119,14 +119,28 @@ def epoch_order(sizes: list[int], state: State) -> list[tuple[int, int]]:
     return [(filled[lane][position // lanes], lane) for position, lane in enumerate(lane_of)]
 
 
-def rank_rows(order: list[tuple[int, int]], batch_size: int, rank: int = 0, ranks: int = 1) -> list[int]:
-    """The rows that one rank gets from these positions, under `Pad` if there is more than one rank."""
-    slots, rows = ranks * batch_size, []
-    for start in range(0, len(order), slots):
-        step = sorted(order[start : start + slots], key=lambda entry: entry[1])
-        by_slot = {i * slots // len(step): row for i, (row, _) in enumerate(step)}
-        if ranks > 1:
-            for slot in range(1, slots):
-                by_slot.setdefault(slot, by_slot[slot - 1])
-        rows += [by_slot[slot] for slot in range(rank * batch_size, (rank + 1) * batch_size) if slot in by_slot]
+def rank_rows(order: list[tuple[int, int]], batch_size: int, rank: int, ranks: int, last: str) -> list[int]:
+    """The rows that one rank gets from these positions, under the rule "keep", "pad" or "even"."""
+    rows: list[int] = []
+    position = 0
+    while left := len(order) - position:
+        slots = ranks * batch_size
+        is_shared = last == "even" and batch_size > 1 and slots < left < slots + ranks
+        n = -(-left // 2) if is_shared else min(slots, left)
+        step = order[position : position + n]
+        position += n
+        if last == "even" and n < ranks:
+            rows += deal(step, 1, rank, ranks, pad=True)
+        else:
+            rows += deal(step, batch_size, rank, ranks, pad=last == "pad")
     return rows
+
+
+def deal(step: list[tuple[int, int]], batch_size: int, rank: int, ranks: int, pad: bool) -> list[int]:
+    slots = ranks * batch_size
+    by_lane = sorted(step, key=lambda entry: entry[1])
+    by_slot = {i * slots // len(step): row for i, (row, _) in enumerate(by_lane)}
+    if pad:
+        for slot in range(1, slots):
+            by_slot.setdefault(slot, by_slot[slot - 1])
+    return [by_slot[slot] for slot in range(rank * batch_size, (rank + 1) * batch_size) if slot in by_slot]

@@ -236,7 +236,9 @@ def test_row_orders(name: str, state_file: str, shuffle: int, rank: int, ranks: 
     pinned = dict(line.split(":") for line in (LOADER / "orders.txt").read_text().splitlines() if line[0] != "#")
     state = replace(loader_state(state_file), shuffle=shuffle)
     order = epoch_order(row_sizes(load(LOADER / "rows.resv"), state), state)
-    assert rank_rows(order, 10, rank, ranks) == [int(row) for row in pinned[name].split()]
+    assert rank_rows(order, 10, rank, ranks, "pad" if ranks > 1 else "keep") == [
+        int(row) for row in pinned[name].split()
+    ]
 
 
 @pytest.mark.parametrize(
@@ -245,5 +247,11 @@ def test_row_orders(name: str, state_file: str, shuffle: int, rank: int, ranks: 
 )
 def test_longer_row_orders(shuffle: int, rank: int, ranks: int, checksum: int) -> None:
     state = replace(loader_state("rows.state"), shuffle=shuffle, lane_bits=8, chunk_bytes=256)
-    rows = rank_rows(epoch_order([12] * 10_000, state), 100, rank, ranks)
+    rows = rank_rows(epoch_order([12] * 10_000, state), 100, rank, ranks, "pad" if ranks > 1 else "keep")
     assert zlib.crc32(struct.pack(f"<{len(rows)}Q", *rows)) == checksum
+
+
+def test_even_steps_share_their_rows() -> None:
+    state = replace(loader_state("rows.state"), lane_bits=8, chunk_bytes=256)
+    rows = rank_rows(epoch_order([12] * 10_000, state), 101, 2, 3, "even")
+    assert zlib.crc32(struct.pack(f"<{len(rows)}Q", *rows)) == 480570658

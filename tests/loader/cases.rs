@@ -11,7 +11,7 @@ use tempfile::TempDir;
 use crate::{common, reference};
 
 pub const SHUFFLES: [Shuffle; 3] = [Shuffle::None, Shuffle::Full, Shuffle::Window];
-pub const RULES: [LastBatch; 3] = [LastBatch::Keep, LastBatch::Drop, LastBatch::Pad];
+pub const RULES: [LastBatch; 4] = [LastBatch::Keep, LastBatch::Drop, LastBatch::Pad, LastBatch::Even];
 
 /// Rows, and a dataset that holds them.
 pub struct Stored {

@@ -28,9 +28,11 @@ fn the_tightest_budget_that_is_accepted_works() {
     let stored = Stored::dense(4096, 1000);
     let dataset = stored.open(IoMode::Read);
     for shuffle in SHUFFLES {
-        for (batch_size, world_size, chunk_bytes) in [(100, 1, 16_000), (7, 5, 4000), (300, 2, 1), (3, 1, 70_000)] {
+        for (batch_size, world_size, chunk_bytes) in
+            [(100, 1, 16_000), (7, 5, 4000), (273, 3, 4000), (300, 2, 1), (3, 1, 70_000)]
+        {
             let options = LoaderOptions::new(batch_size).shuffle(shuffle).chunk_bytes(chunk_bytes).lanes(32);
-            let options = options.last(LastBatch::Keep).row_numbers(true);
+            let options = options.last(LastBatch::Even).row_numbers(true);
             let rows = (0..world_size).flat_map(|rank| {
                 let options = options.clone().rank(rank, world_size);
                 let budget = tightest(&dataset, &options);

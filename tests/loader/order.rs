@@ -44,7 +44,8 @@ fn batches_are_those_of_the_specification() {
                 assert_eq!(batches.len(), expected.len(), "seed {seed}");
                 for (batch, step) in batches.iter().zip(&expected) {
                     assert_eq!(marked_rows(batch), step[rank], "seed {seed}, epoch {number}, rank {rank}");
-                    assert!(last == LastBatch::Keep || batch.rows() == batch_size, "seed {seed}");
+                    let may_be_short = matches!(last, LastBatch::Keep | LastBatch::Even);
+                    assert!(may_be_short || batch.rows() == batch_size, "seed {seed}");
                     stored.check(batch);
                     seen.extend(marked_rows(batch).into_iter().filter(|(_, repeat)| !repeat).map(|(row, _)| row));
                 }
@@ -104,7 +105,7 @@ fn a_state_resumes_on_any_world_size() {
 }
 
 #[test]
-fn the_default_rule_keeps_on_one_rank_and_pads_on_several() {
+fn the_default_rule_keeps_on_one_rank_and_is_even_on_several() {
     let dataset = Stored::dense(2, 1).open(IoMode::Auto);
     let options = LoaderOptions::new(3).shuffle(Shuffle::None).row_numbers(true);
     let only_batch = |options: LoaderOptions| {
@@ -112,9 +113,40 @@ fn the_default_rule_keeps_on_one_rank_and_pads_on_several() {
         marked_rows(&batch)
     };
     assert_eq!(only_batch(options.clone()), [(0, false), (1, false)]);
-    let padded: Vec<_> = (0..3).map(|rank| only_batch(options.clone().rank(rank, 3))).collect();
+    let even: Vec<_> = (0..3).map(|rank| only_batch(options.clone().rank(rank, 3))).collect();
+    assert_eq!(even, [[(0, false)], [(1, false)], [(1, true)]]);
+    let padded: Vec<_> = (0..3).map(|rank| only_batch(options.clone().rank(rank, 3).last(LastBatch::Pad))).collect();
     assert_eq!(padded, [[(0, false), (0, true), (0, true)], [(0, true), (1, false), (1, true)], [(1, true); 3]]);
     assert_eq!(only_batch(options.rank(2, 3).last(LastBatch::Keep)), []);
+}
+
+#[test]
+fn even_steps_repeat_only_what_they_must_and_resume_anywhere() {
+    for rows in 1..=27 {
+        let dataset = Stored::dense(rows, 8).open(IoMode::Auto);
+        for (batch_size, world_size) in [(1, 3), (2, 3), (3, 4), (5, 2)] {
+            let options = LoaderOptions::new(batch_size).chunk_bytes(16).lanes(4).row_numbers(true);
+            let mut seen = Vec::new();
+            for rank in 0..world_size {
+                let mut loader = Loader::new(&dataset, &options.clone().rank(rank, world_size)).unwrap();
+                let mut states = vec![loader.state()];
+                let mut batches = Vec::new();
+                while let Some(batch) = loader.next_batch().unwrap() {
+                    assert!((1..=batch_size).contains(&batch.rows()));
+                    batches.push(marked_rows(&batch));
+                    states.push(loader.state());
+                }
+                assert_eq!(batches.len(), rows.div_ceil(batch_size * world_size));
+                for (step, state) in states.iter().enumerate() {
+                    loader.restore(state).unwrap();
+                    assert_eq!(epoch(&mut loader).iter().map(marked_rows).collect::<Vec<_>>(), batches[step..]);
+                }
+                seen.extend(batches.concat());
+            }
+            assert_eq!(seen.len(), rows.max(rows.div_ceil(batch_size * world_size) * world_size));
+            assert_each_once(seen.into_iter().filter(|(_, repeat)| !repeat).map(|(row, _)| row).collect(), rows);
+        }
+    }
 }
 
 #[test]

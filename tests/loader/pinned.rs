@@ -4,7 +4,7 @@ use std::path::Path;
 
 use resview::Dataset;
 use resview::dataset::IoMode;
-use resview::loader::{Loader, LoaderOptions, Shuffle, State};
+use resview::loader::{LastBatch, Loader, LoaderOptions, Shuffle, State};
 
 use crate::cases::{Stored, epoch, row_numbers};
 use crate::common;
@@ -43,7 +43,7 @@ fn orders_are_those_of_the_fixture() {
         ("full", unseeded().shuffle(Shuffle::Full)),
         ("full", unseeded()),
         ("window", windowed()),
-        ("window, rank 1 of 3", windowed().rank(1, 3)),
+        ("window, rank 1 of 3", windowed().rank(1, 3).last(LastBatch::Pad)),
         ("token windows", windowed().token_windows("tokens", 5, 4)),
     ] {
         for io in [IoMode::Auto, IoMode::Read] {
@@ -90,7 +90,8 @@ fn longer_orders_have_the_same_checksums() {
     let found = [
         fingerprint(&dense, options.clone().shuffle(Shuffle::Full)),
         fingerprint(&dense, options.clone().chunk_bytes(256)),
-        fingerprint(&dense, options.clone().chunk_bytes(256).rank(2, 3)),
+        fingerprint(&dense, options.clone().chunk_bytes(256).rank(2, 3).last(LastBatch::Pad)),
+        fingerprint(&dense, LoaderOptions::new(101).chunk_bytes(256).rank(2, 3).last(LastBatch::Even)),
         fingerprint(&ragged, options.clone().chunk_bytes(512).lanes(64)),
         fingerprint(&ragged, options.chunk_bytes(512).lanes(64).token_windows("x", 9, 8)),
     ];
@@ -98,6 +99,7 @@ fn longer_orders_have_the_same_checksums() {
         ([5756, 7840, 9791, 8544, 7858, 862], 2600909853),
         ([7222, 4533, 1800, 9060, 1539, 6024], 3776506083),
         ([7051, 8534, 8494, 600, 1973, 9733], 898028845),
+        ([7051, 8534, 8494, 600, 1973, 9733], 480570658),
         ([2393, 2387, 4566, 4567, 3181, 3184], 2672993054),
         ([11085, 11095, 7674, 7660, 6327, 6326], 1558624631),
     ];

@@ -107,8 +107,16 @@ impl Order {
 /// For each step and each rank, the rows and whether each is a repeat.
 pub fn steps(positions: &[(usize, u64)], batch: usize, ranks: usize, last: LastBatch) -> Vec<Vec<Vec<(u64, bool)>>> {
     let size = batch * ranks;
-    let batches = positions.chunks(size).filter(|global| global.len() == size || last != LastBatch::Drop);
+    let mut batches = Vec::new();
+    let mut left = positions;
+    while !left.is_empty() && (left.len() >= size || last != LastBatch::Drop) {
+        let is_shared = last == LastBatch::Even && batch > 1 && size < left.len() && left.len() < size + ranks;
+        batches.extend(left.split_off(..if is_shared { left.len().div_ceil(2) } else { size.min(left.len()) }));
+    }
     let split = |global: &[(usize, u64)]| {
+        let (batch, last) =
+            if last == LastBatch::Even && global.len() < ranks { (1, LastBatch::Pad) } else { (batch, last) };
+        let size = batch * ranks;
         let mut sorted = global.to_vec();
         sorted.sort_by_key(|&(lane, _)| lane);
         let mut slots = vec![None; size];
@@ -123,5 +131,5 @@ pub fn steps(positions: &[(usize, u64)], batch: usize, ranks: usize, last: LastB
         }
         slots.chunks(batch).map(|part| part.iter().flatten().copied().collect()).collect()
     };
-    batches.map(split).collect()
+    batches.into_iter().map(split).collect()
 }

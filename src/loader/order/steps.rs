@@ -27,28 +27,42 @@ impl Steps {
         self.batch_size * self.world_size
     }
 
+    /// The fewest positions in a step that is not an epoch's last.
+    pub(in crate::loader) fn least_inner_size(&self) -> u64 {
+        if self.may_share_rows() { self.global_size() / 2 } else { self.global_size() }
+    }
+
     /// The steps left after `position`. No rank enters into it.
     pub(in crate::loader) fn left_after(&self, position: u64) -> u64 {
         match self.last {
             LastBatch::Drop => (self.rows - position) / self.global_size(),
-            LastBatch::Keep | LastBatch::Pad => (self.rows - position).div_ceil(self.global_size()),
+            LastBatch::Keep | LastBatch::Pad | LastBatch::Even => (self.rows - position).div_ceil(self.global_size()),
         }
     }
 
     /// The position that `count` steps from `position` reach.
     pub(in crate::loader) fn advance(&self, position: u64, count: u64) -> u64 {
-        position + count.saturating_mul(self.global_size()).min(self.rows - position)
+        let left = self.rows - position;
+        let taken = count.saturating_mul(self.global_size()).min(left);
+        let rest = left - taken;
+        if count > 0 && (1..self.world_size).contains(&rest) && self.may_share_rows() {
+            // The last step would leave a rank without a row, so it gets half of the rows of the last two.
+            return self.rows - (self.global_size() + rest) / 2;
+        }
+        position + taken
     }
 
     /// The step that starts at `position`.
     pub(in crate::loader) fn share_at(&self, position: u64) -> Share {
         let positions = position..self.advance(position, 1);
-        let (present, slots) = (positions.end - position, self.slots());
-        let end = self.rows_before(slots.end, present);
-        let start = match self.last {
+        let present = positions.end - position;
+        let step = self.for_step_of(present);
+        let slots = step.slots();
+        let end = step.rows_before(slots.end, present);
+        let start = match step.last {
             // The rank's first slots may repeat a row that belongs to an earlier rank.
-            LastBatch::Pad => self.rows_before(slots.start + 1, present) - 1,
-            LastBatch::Keep | LastBatch::Drop => self.rows_before(slots.start, present),
+            LastBatch::Pad => step.rows_before(slots.start + 1, present) - 1,
+            LastBatch::Keep | LastBatch::Drop | LastBatch::Even => step.rows_before(slots.start, present),
         };
         Share { positions, part: start..end }
     }
@@ -56,12 +70,27 @@ impl Steps {
     /// For a step that needs padding: each slot's index into the share's part, and whether it is a repeat.
     pub(in crate::loader) fn padding(&self, share: &Share) -> Option<impl Iterator<Item = (usize, bool)>> {
         let present = share.positions.end - share.positions.start;
-        (self.last == LastBatch::Pad && present < self.global_size()).then(|| {
-            self.slots().map(move |slot| {
-                let (before, through) = (self.rows_before(slot, present), self.rows_before(slot + 1, present));
+        let step = self.for_step_of(present);
+        (step.last == LastBatch::Pad && present < step.global_size()).then(|| {
+            step.slots().map(move |slot| {
+                let before = step.rows_before(slot, present);
+                let through = step.rows_before(slot + 1, present);
                 ((through - 1 - share.part.start) as usize, before == through)
             })
         })
+    }
+
+    /// Whether the last two steps share their rows where needed. Batches of one row have none to spare.
+    fn may_share_rows(&self) -> bool {
+        self.last == LastBatch::Even && self.world_size > 1 && self.batch_size > 1
+    }
+
+    /// The settings for a step of `present` rows. Under `Even`, fewer rows than ranks are padded to one for each.
+    fn for_step_of(&self, present: u64) -> Self {
+        if self.last == LastBatch::Even && present < self.world_size {
+            return Self { batch_size: 1, last: LastBatch::Pad, ..*self };
+        }
+        *self
     }
 
     fn slots(&self) -> Range<u64> {
