@@ -1,6 +1,8 @@
 """Writing datasets."""
 
+import os
 import re
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any, ClassVar, Self
@@ -31,6 +33,9 @@ class Writer:
 
     _mode: ClassVar[str] = "create"
     _empty: dict[str, Any]
+    # The process that must finish it; unset until it is made.
+    _owner: int | None = None
+    _has_arrays = False
 
     def __init__(
         self,
@@ -50,6 +55,7 @@ class Writer:
                 self._empty = _native.Dataset(path, "read", True).read(0, 0)
         for key, value in (metadata or {}).items():
             self.set_metadata(key, value)
+        self._owner = os.getpid()
 
     def _adopt(self, native: _native.Writer, path: str) -> Self:
         self._writer, self._path = native, path
@@ -116,6 +122,7 @@ class Writer:
         else:
             parts = staged_pieces(np.asarray(source))
             self._handle.write_array(name, tag, source.shape, lambda: next(parts, None))
+        self._has_arrays = True
 
     def set_metadata(self, key: str, value: str) -> None:
         """Adds or replaces one entry of the dataset's metadata."""
@@ -143,6 +150,12 @@ class Writer:
             self.abort()
         elif not (self._closed or self._lent):
             self.finish()
+
+    def __del__(self) -> None:
+        if self._owner == os.getpid() and not (self._closed or self._failed):
+            advice = "use a `with` block, or call finish() or abort()"
+            message = f"{self._path}: the writer was never finished, so nothing was saved; {advice}"
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
 
     def __repr__(self) -> str:
         state = "closed" if self._closed or self._failed else f"{self.rows:,} rows"

@@ -1,6 +1,9 @@
 import logging
 import os
+import subprocess
+import sys
 import threading
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
@@ -19,6 +22,27 @@ def test_a_writer_publishes_on_a_clean_exit_only(path):
     assert (len(resview.open(path)), os.listdir(path.parent)) == (10, [path.name])
     with pytest.raises(ValueError, match="closed"):
         writer.write({"x": [1]})
+
+
+def test_a_writer_that_is_dropped_unfinished_warns(path):
+    for kind in resview.Writer, resview.PartWriter:
+        writer = kind(path)
+        writer.write({"x": [1]})
+        with pytest.warns(RuntimeWarning, match=f"{path.name}: the writer was never finished"):
+            del writer
+    program = "import resview, sys; writer = resview.Writer(sys.argv[1])"
+    at_exit = subprocess.run([sys.executable, "-c", program, path / "a.resv"], capture_output=True, text=True)
+    assert "never finished" in at_exit.stderr
+
+
+def test_a_writer_that_was_ended_or_never_made_is_silent(path):
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        resview.open_or_build(path, lambda writer: writer.write({"x": [1]}))
+        resview.Writer(path).finish()
+        resview.Writer(path).abort()
+        with pytest.raises(TypeError):
+            resview.Writer(path, metadata={"number": 1})
+    assert caught == []
 
 
 def test_a_write_that_stops_midway_publishes_nothing(path):
