@@ -4,7 +4,6 @@ use std::fs::{File, OpenOptions};
 use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::OpenOptionsExt;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use memmap2::{Advice, MmapRaw, UncheckedAdvice};
 
@@ -63,22 +62,6 @@ pub(crate) fn read_would_wait(file: &File, offset: u64) -> bool {
     // SAFETY: the descriptor is open while `file` is borrowed, and the call writes at most `byte`.
     let count = unsafe { libc::preadv2(file.as_raw_fd(), &target, 1, offset as i64, libc::RWF_NOWAIT) };
     count < 0 && std::io::Error::last_os_error().kind() == std::io::ErrorKind::WouldBlock
-}
-
-/// The machine's RAM, or its container's limit if that is lower.
-pub(crate) fn memory_bytes() -> u64 {
-    static BYTES: AtomicU64 = AtomicU64::new(0);
-    if BYTES.load(Relaxed) == 0 {
-        BYTES.store(ask_memory_bytes(), Relaxed);
-    }
-    BYTES.load(Relaxed)
-}
-
-fn ask_memory_bytes() -> u64 {
-    // SAFETY: `sysconf` has no preconditions.
-    let pages = unsafe { libc::sysconf(libc::_SC_PHYS_PAGES) };
-    let limit = std::fs::read_to_string("/sys/fs/cgroup/memory.max").ok().and_then(|text| text.trim().parse().ok());
-    (pages.max(0) as u64 * page_size() as u64).min(limit.unwrap_or(u64::MAX))
 }
 
 fn page_size() -> usize {

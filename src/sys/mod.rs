@@ -6,6 +6,10 @@
 mod linux;
 #[cfg(target_os = "linux")]
 pub(crate) use linux::*;
+#[cfg(target_os = "linux")]
+mod memory;
+#[cfg(target_os = "linux")]
+pub(crate) use memory::memory_bytes;
 
 #[cfg(not(target_os = "linux"))]
 mod no_hints;
