@@ -26,7 +26,8 @@ class Writer:
     dataset or the new one. With `append=True` the path is a directory, made if need be, that gains the rows; any
     number of processes may append at once.
 
-    `page_bytes` is the most bytes in a page (default 4 MiB), and `alignment` that of each buffer (default 64).
+    `page_bytes` is the most bytes in a page (default 4 MiB, and more for over 128 columns), and `alignment` that of
+    each buffer (default 64).
     """
 
     __module__ = "resview"

@@ -22,11 +22,24 @@ pub(super) struct Body {
 }
 
 impl Body {
-    pub(super) fn start(file: StagedFile, options: &WriteOptions) -> Result<Self> {
-        let (header, block_checksums) = (Header::new(options.alignment), Table::new(file.directory()));
-        let mut file = Output::new(file);
-        file.write_all(bytemuck::bytes_of(&header))?;
-        Ok(Self { file, header, len: Header::BYTES as u64, block_checksums, progress: options.progress.clone() })
+    pub(super) fn new(file: StagedFile, options: &WriteOptions) -> Self {
+        Self {
+            block_checksums: Table::new(file.directory()),
+            file: Output::new(file),
+            header: Header::new(options.alignment, BLOCK_BYTES),
+            len: 0,
+            progress: options.progress.clone(),
+        }
+    }
+
+    /// Writes the header, which must precede any segment. Only the first call counts.
+    pub(super) fn start(&mut self, block_bytes: usize) -> Result<()> {
+        if self.len == 0 {
+            self.header = Header::new(self.header.alignment as usize, block_bytes);
+            self.file.write_all(bytemuck::bytes_of(&self.header))?;
+            self.len = Header::BYTES as u64;
+        }
+        Ok(())
     }
 
     pub(super) fn write_segment(&mut self, dtype: DType, payload: &[u8]) -> Result<Segment> {
@@ -55,7 +68,8 @@ impl Body {
         }
         let (lead, padding) = frame.split_at(segment.lead_bytes as usize);
         self.file.write_all(lead)?;
-        let mut sink = ArraySink { body: self, blocks: BlockHasher::new(BLOCK_BYTES), remaining: len, failed: false };
+        let blocks = BlockHasher::new(self.header.block_bytes as usize);
+        let mut sink = ArraySink { body: self, blocks, remaining: len, failed: false };
         fill(&mut sink)?;
         ensure!(!sink.failed, InvalidArgument, "a write of the array failed");
         ensure!(

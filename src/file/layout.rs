@@ -88,8 +88,9 @@ pub(super) struct Header {
 impl Header {
     pub(super) const BYTES: usize = size_of::<Self>();
 
-    pub(super) fn new(alignment: usize) -> Self {
-        let (alignment, block_bytes) = (alignment as u32, BLOCK_BYTES as u32);
+    pub(super) fn new(alignment: usize, block_bytes: usize) -> Self {
+        let alignment = alignment as u32;
+        let block_bytes = block_bytes as u32;
         let header = Self { magic: MAGIC, version: VERSION, alignment, required_features: 0, block_bytes, checksum: 0 };
         Self { checksum: header.own_checksum(), ..header }
     }

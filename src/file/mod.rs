@@ -18,6 +18,8 @@ pub(crate) use blocks::IO_THREADS;
 pub(crate) use index::{Page, StoredArray};
 pub(crate) use layout::Segment;
 pub(crate) use open::{Access, DataFile, ReadContext};
+#[cfg(feature = "formats")]
+pub(crate) use page_cutter::USUAL_PAGE_BYTES;
 pub(crate) use rows::{ColumnSegments, StoredColumn};
 pub(crate) use write::{FileSummary, FileWriter};
 

@@ -73,14 +73,15 @@ impl OpenOptions {
 /// How to write a dataset.
 #[derive(Clone, Debug)]
 pub struct WriteOptions {
-    pub(crate) page_bytes: usize,
+    /// `None` leaves it to the number of columns.
+    pub(crate) page_bytes: Option<usize>,
     pub(crate) alignment: usize,
     pub(crate) progress: Progress,
 }
 
 impl Default for WriteOptions {
     fn default() -> Self {
-        Self { page_bytes: 4 << 20, alignment: MIN_ALIGNMENT, progress: Progress::new() }
+        Self { page_bytes: None, alignment: MIN_ALIGNMENT, progress: Progress::new() }
     }
 }
 
@@ -91,10 +92,12 @@ impl WriteOptions {
     }
 
     /// The most bytes of values and offsets in a page, unless one row is larger. The writer holds about one page in
-    /// memory. Default: 4 MiB.
+    /// memory.
+    ///
+    /// Default: 32 KiB for each column, from 4 to 64 MiB. Beyond 65,536 columns, 1 KiB for each, up to 256 MiB.
     #[must_use]
     pub fn page_bytes(self, page_bytes: usize) -> Self {
-        Self { page_bytes, ..self }
+        Self { page_bytes: Some(page_bytes), ..self }
     }
 
     /// Payloads start at multiples of this in the file, and in memory up to 4 KiB: a power of two from 64, the
@@ -112,7 +115,7 @@ impl WriteOptions {
 
     pub(crate) fn check(&self) -> Result<()> {
         let alignment = self.alignment;
-        ensure!(self.page_bytes > 0, InvalidArgument, "a page must have room for at least one byte");
+        ensure!(self.page_bytes != Some(0), InvalidArgument, "a page must have room for at least one byte");
         ensure!(
             alignment.is_power_of_two() && (MIN_ALIGNMENT..=MAX_ALIGNMENT).contains(&alignment),
             InvalidArgument,

@@ -1,15 +1,36 @@
-//! Deciding where pages end. The cuts depend on the rows alone, not on how they were batched.
+//! Deciding where pages end, and how large checksum blocks are. Both depend on the rows alone, not on how they were batched.
 
 use std::ops::Range;
 
-use super::layout::MAX_PAGE_ITEMS;
+use super::layout::{BLOCK_BYTES, MAX_PAGE_ITEMS};
 use crate::Column;
+use crate::sys::DIRECT_ALIGNMENT;
+
+/// The default page of a table of few columns.
+pub(crate) const USUAL_PAGE_BYTES: usize = 4 << 20;
+
+/// What a default page holds of the average column: several blocks, and enough to be worth a read.
+const WANTED_SEGMENT_BYTES: usize = 32 << 10;
+/// The writer holds a page in memory, so only [`LEAST_SEGMENT_BYTES`] takes one beyond this.
+const LARGE_PAGE_BYTES: usize = 64 << 20;
+/// A column costs about 140 bytes in every page, for its two index entries, its record word and its padding.
+const LEAST_SEGMENT_BYTES: usize = 1 << 10;
+const LARGEST_PAGE_BYTES: usize = 256 << 20;
+
+/// A run of rows is read column by column, each widened to whole blocks. In a table with this many columns, whose values
+/// have at most this many bytes on average, the widening would be most of what is read.
+const MANY_COLUMNS: usize = 8;
+const NARROW_VALUE_BYTES: usize = 64;
+/// The smallest that the format allows.
+const SMALL_BLOCK_BYTES: usize = DIRECT_ALIGNMENT;
 
 #[derive(Debug)]
 pub(super) struct PageCutter {
-    page_bytes: usize,
+    /// `None` for the default.
+    page_bytes: Option<usize>,
     rows: usize,
     bytes: usize,
+    block_bytes: usize,
 }
 
 /// The rows that go into the open page.
@@ -20,8 +41,13 @@ pub(super) struct Cut {
 }
 
 impl PageCutter {
-    pub(super) fn new(page_bytes: usize) -> Self {
-        Self { page_bytes, rows: 0, bytes: 0 }
+    pub(super) fn new(page_bytes: Option<usize>) -> Self {
+        Self { page_bytes, rows: 0, bytes: 0, block_bytes: BLOCK_BYTES }
+    }
+
+    /// The size of checksum block that suits the page that rows last went into.
+    pub(super) fn block_bytes(&self) -> usize {
+        self.block_bytes
     }
 
     /// Rows in the open page.
@@ -34,7 +60,8 @@ impl PageCutter {
         let bytes_of = |count: usize| -> usize {
             columns.iter().map(|column| page_bytes_of(column, rows.start..rows.start + count)).sum()
         };
-        let room = self.page_bytes.saturating_sub(self.bytes);
+        let page_bytes = self.page_bytes.unwrap_or_else(|| default_page_bytes(columns.len()));
+        let room = page_bytes.saturating_sub(self.bytes);
         let (mut fitting, mut most) = (0, rows.len().min(MAX_PAGE_ITEMS - self.rows));
         if bytes_of(most) <= room {
             fitting = most;
@@ -47,14 +74,27 @@ impl PageCutter {
         let count = fitting.max(starts_page.into());
         self.rows += count;
         self.bytes += bytes_of(count);
+        self.block_bytes = block_bytes_for(columns.len(), self.rows, self.bytes);
         // Ending a page as soon as no row at all could follow lets a batch of exactly one page skip the buffer.
         let smallest_row: usize = columns.iter().map(|column| smallest_row_of(column)).sum();
-        let ends_page = count < rows.len() || self.bytes + smallest_row > self.page_bytes;
+        let ends_page = count < rows.len() || self.bytes + smallest_row > page_bytes;
         if ends_page {
             (self.rows, self.bytes) = (0, 0);
         }
         Cut { rows: rows.start..rows.start + count, starts_page, ends_page }
     }
+}
+
+fn default_page_bytes(columns: usize) -> usize {
+    let wanted = (columns * WANTED_SEGMENT_BYTES).clamp(USUAL_PAGE_BYTES, LARGE_PAGE_BYTES);
+    wanted.max(columns * LEAST_SEGMENT_BYTES).min(LARGEST_PAGE_BYTES)
+}
+
+/// For a page of this many columns, rows and bytes.
+fn block_bytes_for(columns: usize, rows: usize, bytes: usize) -> usize {
+    let is_narrow = columns >= MANY_COLUMNS && bytes <= columns * rows * NARROW_VALUE_BYTES;
+    // Segments that fit in a small block are read whole either way.
+    if is_narrow && bytes > columns * SMALL_BLOCK_BYTES { SMALL_BLOCK_BYTES } else { BLOCK_BYTES }
 }
 
 /// Values and offsets. Masks do not count, since a batch may or may not carry one for the same rows.
@@ -70,4 +110,15 @@ fn page_bytes_of(column: &Column, rows: Range<usize>) -> usize {
 
 fn smallest_row_of(column: &Column) -> usize {
     if column.depth() > 0 { size_of::<u64>() } else { column.values().row_bytes().max(1) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_default_page_grows_with_the_columns_up_to_a_bound() {
+        let kib = [1, 128, 1000, 5000, 100_000, 1 << 20].map(|columns| default_page_bytes(columns) >> 10);
+        assert_eq!(kib, [4096, 4096, 32_000, 65_536, 100_000, 262_144]);
+    }
 }

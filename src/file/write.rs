@@ -46,7 +46,7 @@ impl FileWriter {
         options.check()?;
         let (path, index) = (file.target().to_owned(), IndexWriter::new(file.directory()));
         Ok(Self {
-            body: Body::start(file, options).in_file(&path)?,
+            body: Body::new(file, options),
             path,
             index,
             schema: None,
@@ -113,6 +113,7 @@ impl FileWriter {
         let mut encoded_type = Encoder::default();
         encoded_type.shaped_type(dtype, struct_name, shape);
         self.guarded(|writer| {
+            writer.start_body()?;
             let segment = writer.body.stream_segment(dtype, len, fill).map_err(|error| error.in_array(name))?;
             writer.index.add_array(name, segment, encoded_type.0);
             Ok(())
@@ -121,7 +122,9 @@ impl FileWriter {
 
     /// Completes the file, which the caller then publishes.
     pub(crate) fn finish(mut self) -> Result<(StagedFile, FileSummary)> {
-        self.guarded(|writer| if writer.cutter.rows() > 0 { writer.write_waiting_page() } else { Ok(()) })?;
+        self.guarded(
+            |writer| if writer.cutter.rows() > 0 { writer.write_waiting_page() } else { writer.start_body() },
+        )?;
         let Self { path, body, index, schema, metadata, .. } = self;
         let Body { mut file, header, len, block_checksums, .. } = body;
         let (rows, schema) = (index.rows(), schema.unwrap_or_default());
@@ -223,8 +226,14 @@ impl FileWriter {
     }
 
     fn write_segment(&mut self, dtype: DType, payload: &[u8]) -> Result<()> {
+        self.start_body()?;
         let segment = self.body.write_segment(dtype, payload)?;
         self.index.add_segment(segment)
+    }
+
+    /// The header waits for the first segment, so that the rows up to then can choose the block size.
+    fn start_body(&mut self) -> Result<()> {
+        self.body.start(self.cutter.block_bytes())
     }
 
     pub(crate) fn path(&self) -> &Path {

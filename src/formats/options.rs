@@ -231,7 +231,7 @@ impl ImportOptions {
     pub(super) fn cache_key(&self, format: Format) -> String {
         let settings = Self { force: false, write: WriteOptions::new(), progress: Progress::new(), ..self.clone() };
         let (version, WriteOptions { page_bytes, alignment, .. }) = (env!("CARGO_PKG_VERSION"), &self.write);
-        let digest = xxhash_rust::xxh3::xxh3_128(format!("{settings:?} {page_bytes} {alignment}").as_bytes());
+        let digest = xxhash_rust::xxh3::xxh3_128(format!("{settings:?} {page_bytes:?} {alignment}").as_bytes());
         format!("import {format} {version} {digest:032x}")
     }
 

@@ -8,6 +8,7 @@ mod dataset;
 mod pinned;
 mod records;
 mod views;
+mod wide;
 
 use std::alloc::{GlobalAlloc, Layout, System};
 

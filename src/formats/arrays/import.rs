@@ -84,7 +84,7 @@ fn stem_of(path: &Path) -> String {
 impl ArrayImporter<'_> {
     fn block_bytes(&self) -> usize {
         // A block of exactly one page goes to the file without being copied.
-        self.options.write.page_bytes.clamp(1 << 20, 16 << 20)
+        self.options.write.page_bytes.unwrap_or(crate::file::USUAL_PAGE_BYTES).clamp(1 << 20, 16 << 20)
     }
 
     /// Each table is arrays side by side, and its rows follow those of the one before.
