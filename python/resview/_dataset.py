@@ -125,7 +125,7 @@ class Dataset:
         return column in self.schema
 
     def __getitem__(self, key: Any) -> Any:
-        """`ds[a:b]` is a run of rows as read-only arrays, which within one page are views of the mapped file.
+        """`ds[a:b]` is a run of rows, in arrays of the caller's own; with `io="mmap"`, in read-only views.
 
         `ds[i]` is one row, `ds[indices]` is `take(indices)`, and `ds["name"]` is a whole column.
         """
@@ -194,7 +194,7 @@ class Dataset:
 
 
 class Scan:
-    """A run of rows from `Dataset.scan`. Iterate over it for read-only batches, or give it to an Arrow consumer."""
+    """A run of rows from `Dataset.scan`. Iterate over it for batches, or give it to an Arrow consumer."""
 
     __module__ = "resview"
 

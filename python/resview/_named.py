@@ -20,8 +20,8 @@ _NAMES_IN_REPR = 10
 class Arrays(Mapping[str, NDArray[Any]]):
     """The named arrays of a file, as a mapping. Each is read, and verified, only when it is asked for.
 
-    The arrays are read-only, and stay valid after the mapping is gone. PyTorch ignores that flag, and writing to a view
-    of a file ends the process: for tensors, use `resview.torch.load`.
+    Each look-up reads a new array, which is writable and the caller's own. With `io="mmap"` it gives a read-only view of
+    the file instead. PyTorch ignores that flag, and writing to such a view ends the process.
     """
 
     __module__ = "resview"
@@ -80,14 +80,16 @@ def load(
 def load(
     path: Path, device: Any = None, *, names: str | Iterable[str] | None = None, dtype: Any = None, io: IoMode = "auto"
 ) -> Mapping[str, Any]:
-    """The named arrays of a dataset, as a lazy mapping of read-only NumPy views of the file.
+    """The named arrays of a dataset, as a lazy mapping of NumPy arrays.
 
     With `device="cuda"` they are read at once, in one transfer, into a dict of `DeviceArray`s. `names` reads just
     those arrays, at once.
 
     The file may also be `.npy`, `.npz`, safetensors, IDX or tokens; a lone array is called `data`, and bare tokens need
-    their `dtype`. Such a file has no checksums, and other tools overwrite it in place, so its arrays are copies unless
-    you pass `io="mmap"`, which promises that the file stays unchanged. For a dataset, `io` is as in `resview.open`.
+    their `dtype`. Such a file has no checksums. If it is overwritten while it is open, a look-up raises `ChangedError`.
+
+    `io="mmap"` gives read-only views of the file and not copies, and is your promise that the file stays unchanged. For
+    a dataset, the other modes are as in `resview.open`.
     """
     arrays = open_arrays(path, io, None if dtype is None else tag_named(dtype))
     return arrays if names is None and device_ordinal(device) is None else arrays._read(names, device)

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use pyo3::prelude::*;
 use pyo3::types::{PyCapsule, PyDict, PyTuple};
 use resview::cuda::{Device, TransferOptions};
-use resview::dataset::{Field, Metadata, ScanOptions};
+use resview::dataset::{Field, IoMode, Metadata, ScanOptions};
 use resview::{Array, Progress};
 
 use crate::device::open_device;
@@ -23,14 +23,22 @@ const RANDOM_READ_BYTES: u64 = 16 << 10;
 type FieldParts = (String, String, u16, Vec<usize>, usize, bool, Metadata);
 
 #[pyclass(frozen, module = "resview._native")]
-pub struct Dataset(pub resview::Dataset);
+pub struct Dataset(pub resview::Dataset, IoMode);
+
+/// For a dataset that was opened with the default options.
+impl From<resview::Dataset> for Dataset {
+    fn from(dataset: resview::Dataset) -> Self {
+        Self(dataset, IoMode::default())
+    }
+}
 
 #[pymethods]
 impl Dataset {
     #[new]
     fn new(py: Python<'_>, path: PathBuf, io: &str, checksums: bool) -> PyResult<Self> {
         let options = open_options(io, checksums)?;
-        py.detach(|| resview::Dataset::open_with(path, &options)).map(Self).or_raise()
+        let dataset = py.detach(|| resview::Dataset::open_with(path, &options)).or_raise()?;
+        Ok(Self(dataset, io.parse().or_raise()?))
     }
 
     #[getter]
@@ -62,13 +70,13 @@ impl Dataset {
     }
 
     fn select(&self, columns: Vec<String>) -> PyResult<Self> {
-        self.0.select(columns).map(Self).or_raise()
+        Ok(Self(self.0.select(columns).or_raise()?, self.1))
     }
 
     fn read<'py>(&self, py: Python<'py>, start: u64, stop: u64) -> PyResult<Bound<'py, PyDict>> {
         let (progress, bytes) = (Progress::new(), stop.saturating_sub(start).saturating_mul(self.row_bytes()));
         let batch = interruptible_if_long(py, bytes, &progress, || self.0.with_progress(&progress).read(start..stop))?;
-        Output::shared(py).batch(batch)
+        Output::read_with(py, self.1).batch(batch)
     }
 
     fn take<'py>(&self, py: Python<'py>, indices: &HostArray) -> PyResult<Bound<'py, PyDict>> {
@@ -80,7 +88,7 @@ impl Dataset {
 
     fn scan(&self, start: u64, stop: u64, memory_budget: usize) -> PyResult<Scan> {
         let options = ScanOptions::new().rows(start..stop).memory_budget(memory_budget);
-        Ok(Scan(Lock::new(self.0.scan(&options).or_raise()?)))
+        Ok(Scan(Lock::new(self.0.scan(&options).or_raise()?), self.1))
     }
 
     fn arrow_stream<'py>(
@@ -111,7 +119,7 @@ impl Dataset {
         let bytes = info.map_or(0, |info| info.shape().iter().product::<usize>() * info.dtype().size());
         let progress = Progress::new();
         let array = interruptible_if_long(py, bytes as u64, &progress, || self.0.with_progress(&progress).array(name))?;
-        Output::named(py, wrap.as_ref()).array(array)
+        Output::read_with(py, self.1).wrapped_by(wrap.as_ref()).array(array)
     }
 
     fn arrays_to_device<'py>(
@@ -140,12 +148,12 @@ pub fn transferred<'py>(
 ) -> PyResult<Bound<'py, PyTuple>> {
     let (device, progress) = (open_device(py, ordinal)?, Progress::new());
     let arrays = interruptible(py, &progress, || transfer(device, &TransferOptions::new().progress(&progress)))?;
-    let output = Output::named(py, wrap.as_ref());
+    let output = Output::owned(py).wrapped_by(wrap.as_ref());
     PyTuple::new(py, arrays.into_iter().map(|array| output.array(array)).collect::<PyResult<Vec<_>>>()?)
 }
 
 #[pyclass(frozen, module = "resview._native")]
-pub struct Scan(Lock<resview::dataset::Scan>);
+pub struct Scan(Lock<resview::dataset::Scan>, IoMode);
 
 #[pymethods]
 impl Scan {
@@ -159,6 +167,6 @@ impl Scan {
             let scan = &mut *self.0.lock(py)?;
             py.detach(|| scan.next())
         };
-        page.map(|page| Output::shared(py).batch(page.or_raise()?)).transpose()
+        page.map(|page| Output::read_with(py, self.1).batch(page.or_raise()?)).transpose()
     }
 }

@@ -64,7 +64,8 @@ impl DeviceArray {
 
     /// A copy on the host.
     fn numpy<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        HostArray::numpy(&Bound::new(py, HostArray::handed_over(py, self.download(py)?)?)?)
+        let copy = HostArray::handed_over(py, vec![self.download(py)?])?.next().expect("one array was given");
+        HostArray::numpy(&Bound::new(py, copy)?)
     }
 
     fn __len__(&self) -> PyResult<usize> {

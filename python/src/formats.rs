@@ -87,7 +87,7 @@ pub fn import_files(
     let progress = Progress::new();
     let options = settings.options(&progress)?;
     let imported = interruptible(py, &progress, || formats::import(sources, path, &options))?;
-    Ok((Dataset(imported.dataset().clone()), imported.notices().to_vec()))
+    Ok((Dataset::from(imported.dataset().clone()), imported.notices().to_vec()))
 }
 
 /// What the export changed or left out.
@@ -120,7 +120,7 @@ pub fn run_command(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
 
 /// It has the methods of `Dataset` for named arrays.
 #[pyclass(frozen, module = "resview._native")]
-pub struct ArrayFile(formats::ArrayFile);
+pub struct ArrayFile(formats::ArrayFile, IoMode);
 
 #[pymethods]
 impl ArrayFile {
@@ -135,7 +135,7 @@ impl ArrayFile {
             // SAFETY: `resview.load` documents that asking for "mmap" promises to leave the file unchanged.
             if io == IoMode::Mmap { unsafe { file.mapped() } } else { Ok(file) }
         });
-        opened.map(Self).or_raise()
+        Ok(Self(opened.or_raise()?, io))
     }
 
     fn metadata(&self) -> Metadata {
@@ -154,7 +154,7 @@ impl ArrayFile {
         let (dtype, shape) = self.0.describe(name).or_raise()?;
         let (progress, bytes) = (Progress::new(), shape.iter().product::<usize>() * dtype.size());
         let array = interruptible_if_long(py, bytes as u64, &progress, || self.0.with_progress(&progress).array(name))?;
-        Output::named(py, wrap.as_ref()).array(array)
+        Output::read_with(py, self.1).wrapped_by(wrap.as_ref()).array(array)
     }
 
     fn arrays_to_device<'py>(

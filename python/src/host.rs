@@ -16,6 +16,7 @@ use resview::{Array, DType, RefResourceView, RefResourceViewMut, Resource};
 use crate::callback::call;
 use crate::dlpack;
 use crate::errors::OrRaise;
+use crate::ownership::make_unique;
 
 /// The owner behind a NumPy array or a CPU tensor.
 #[pyclass(frozen, module = "resview._native")]
@@ -30,13 +31,9 @@ impl HostArray {
         Self { array, writable: false }
     }
 
-    /// An array that Python may write to. No other view may cover its bytes, unless they are read-only: those are copied.
-    pub fn handed_over(py: Python<'_>, array: Array) -> PyResult<Self> {
-        if array.bytes().resource().is_exclusive() {
-            return Ok(Self { array, writable: true });
-        }
-        let bytes = py.detach(|| RefResourceView::copy_of(array.bytes())).or_raise()?;
-        Ok(Self { array: Array::from_bytes(bytes, array.dtype(), array.shape()).or_raise()?, writable: true })
+    /// Arrays that Python may write to. Those that anything else can reach are copied, so give up other references first.
+    pub fn handed_over(py: Python<'_>, arrays: Vec<Array>) -> PyResult<impl Iterator<Item = Self>> {
+        Ok(make_unique(py, arrays).or_raise()?.into_iter().map(|array| Self { array, writable: true }))
     }
 }
 
@@ -44,12 +41,12 @@ impl HostArray {
 impl HostArray {
     /// Staging memory: Python fills it, drops its view, and only then passes it to Rust.
     #[staticmethod]
-    fn zeros(py: Python<'_>, tag: u16, shape: Vec<usize>) -> PyResult<Self> {
+    fn zeros(tag: u16, shape: Vec<usize>) -> PyResult<Self> {
         let dtype = dtype_of(tag)?;
         let len = shape.iter().try_fold(dtype.size(), |len, &dimension| len.checked_mul(dimension));
         let len = len.ok_or_else(|| PyMemoryError::new_err(format!("shape {shape:?} overflows the address space")))?;
         let bytes = RefResourceViewMut::<u8>::zeroed(len).or_raise()?.freeze();
-        Self::handed_over(py, Array::from_bytes(bytes, dtype, &shape).or_raise()?)
+        Ok(Self { array: Array::from_bytes(bytes, dtype, &shape).or_raise()?, writable: true })
     }
 
     /// A contiguous buffer without a copy, for work that is sound even if its values change meanwhile.

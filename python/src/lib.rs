@@ -16,6 +16,7 @@ mod loader;
 mod lock;
 mod options;
 mod output;
+mod ownership;
 mod release;
 mod store;
 mod writer;

@@ -4,7 +4,8 @@ use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyDict, PyTuple};
 use resview::cuda::Device;
-use resview::{Array, Batch, Column, Host, LogicalType, RefResourceView, Space};
+use resview::dataset::IoMode;
+use resview::{Array, Batch, Column, Host, LogicalType, Space};
 
 use crate::callback::call;
 use crate::device::DeviceArray;
@@ -16,7 +17,7 @@ use crate::release::ReturnAddress;
 #[derive(Clone, Copy)]
 pub struct Output<'a, 'py> {
     pub py: Python<'py>,
-    /// No other view covers the bytes, so Python may write to them.
+    /// Host arrays are writable and the caller's own. Otherwise they are read-only, and never copied.
     pub owned: bool,
     /// Takes each `HostArray` or `DeviceArray` and makes another library's array of it.
     pub wrap: Option<&'a Bound<'py, PyAny>>,
@@ -24,31 +25,43 @@ pub struct Output<'a, 'py> {
     pub returns: Option<&'a ReturnAddress>,
 }
 
+type Objects<'py> = Vec<Bound<'py, PyAny>>;
+
 /// A kind of memory that Python has arrays for.
 pub trait PythonSpace: Space {
-    fn array<'py>(array: Array<Self>, output: Output<'_, 'py>) -> PyResult<Bound<'py, PyAny>>;
+    /// All the arrays of one result at once, since they may be parts of one buffer.
+    fn arrays<'py>(arrays: Vec<Array<Self>>, output: Output<'_, 'py>) -> PyResult<Objects<'py>>;
 }
 
 impl PythonSpace for Host {
-    fn array<'py>(array: Array, output: Output<'_, 'py>) -> PyResult<Bound<'py, PyAny>> {
-        let owner = if output.owned { HostArray::handed_over(output.py, array)? } else { HostArray::shared(array) };
-        let owner = Bound::new(output.py, owner)?;
-        output.wrap.map_or_else(|| HostArray::numpy(&owner), |wrap| call(wrap, (&owner,)))
-    }
-}
-
-impl PythonSpace for Device {
-    fn array<'py>(array: Array<Self>, output: Output<'_, 'py>) -> PyResult<Bound<'py, PyAny>> {
-        let array = Bound::new(output.py, DeviceArray { array, returns: output.returns.cloned() })?.into_any();
-        match output.wrap {
-            Some(wrap) => call(wrap, (array,)),
-            None => Ok(array),
+    fn arrays<'py>(arrays: Vec<Array>, output: Output<'_, 'py>) -> PyResult<Objects<'py>> {
+        let object = |owner: HostArray| {
+            let owner = Bound::new(output.py, owner)?;
+            output.wrap.map_or_else(|| HostArray::numpy(&owner), |wrap| call(wrap, (&owner,)))
+        };
+        if output.owned {
+            HostArray::handed_over(output.py, arrays)?.map(object).collect()
+        } else {
+            arrays.into_iter().map(HostArray::shared).map(object).collect()
         }
     }
 }
 
+impl PythonSpace for Device {
+    fn arrays<'py>(arrays: Vec<Array<Self>>, output: Output<'_, 'py>) -> PyResult<Objects<'py>> {
+        let object = |array| {
+            let array = Bound::new(output.py, DeviceArray { array, returns: output.returns.cloned() })?.into_any();
+            match output.wrap {
+                Some(wrap) => call(wrap, (array,)),
+                None => Ok(array),
+            }
+        };
+        arrays.into_iter().map(object).collect()
+    }
+}
+
 impl<'a, 'py> Output<'a, 'py> {
-    /// NumPy arrays on the host, `DeviceArray`s on a device.
+    /// Writable NumPy arrays on the host, `DeviceArray`s on a device.
     pub fn owned(py: Python<'py>) -> Self {
         Self { py, owned: true, wrap: None, returns: None }
     }
@@ -58,36 +71,78 @@ impl<'a, 'py> Output<'a, 'py> {
         Self { owned: false, ..Self::owned(py) }
     }
 
-    /// For a named array that has just been read: read-only for NumPy, and writable for a library that must have that.
-    pub fn named(py: Python<'py>, wrap: Option<&'a Bound<'py, PyAny>>) -> Self {
-        Self { owned: wrap.is_some(), wrap, ..Self::owned(py) }
+    /// For what was read from a file: read-only views if the caller asked for a mapping, and else its own memory.
+    pub fn read_with(py: Python<'py>, io: IoMode) -> Self {
+        if io == IoMode::Mmap { Self::shared(py) } else { Self::owned(py) }
+    }
+
+    /// Another library may ignore a read-only flag, so it gets memory of its own in every mode.
+    pub fn wrapped_by(self, wrap: Option<&'a Bound<'py, PyAny>>) -> Self {
+        Self { owned: self.owned || wrap.is_some(), wrap, ..self }
     }
 
     pub fn array<S: PythonSpace>(self, array: Array<S>) -> PyResult<Bound<'py, PyAny>> {
-        S::array(array, self)
+        Ok(S::arrays(vec![array], self)?.remove(0))
     }
 
     pub fn batch<S: PythonSpace>(self, batch: Batch<S>) -> PyResult<Bound<'py, PyDict>> {
+        let mut arrays = Vec::new();
+        let outlines = batch.into_columns().map(|(name, column)| Ok((name, Outline::take_apart(column, &mut arrays)?)));
+        let outlines = outlines.collect::<PyResult<Vec<_>>>()?;
+        let mut objects = S::arrays(arrays, self)?.into_iter();
         let columns = PyDict::new(self.py);
-        for (name, column) in batch.into_columns() {
-            columns.set_item(&*name, self.column(column)?)?;
+        for (name, outline) in outlines {
+            columns.set_item(&*name, outline.assemble(&mut objects)?)?;
         }
         Ok(columns)
     }
 
     pub fn column<S: PythonSpace>(self, column: Column<S>) -> PyResult<Bound<'py, PyAny>> {
-        static ASSEMBLE: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
-        if column.depth() == 0 && column.validity(0).is_none() && *column.logical_type() == LogicalType::Plain {
-            return self.array(column.into_values());
+        let mut arrays = Vec::new();
+        let outline = Outline::take_apart(column, &mut arrays)?;
+        outline.assemble(&mut S::arrays(arrays, self)?.into_iter())
+    }
+}
+
+/// A column without its arrays.
+struct Outline {
+    depth: usize,
+    /// Bit `n` is set if level `n` has a mask.
+    masked_levels: u32,
+    logical_type: LogicalType,
+}
+
+impl Outline {
+    /// Moves the offsets, the masks and the values to the end of `arrays`, in that order.
+    fn take_apart<S: Space>(column: Column<S>, arrays: &mut Vec<Array<S>>) -> PyResult<Self> {
+        let mut outline = Self { depth: column.depth(), masked_levels: 0, logical_type: column.logical_type().clone() };
+        for offsets in column.offsets() {
+            // PyTorch cannot index by unsigned integers, and NumPy turns their sums with signed ones into floats.
+            arrays.push(offsets.cast::<i64>().or_raise()?.into());
         }
-        // PyTorch cannot index by unsigned integers, and NumPy turns their sums with signed ones into floats.
-        let signed = |offsets: &RefResourceView<u64, S>| self.array(offsets.cast::<i64>().or_raise()?.into());
-        let offsets = column.offsets().iter().map(signed).collect::<PyResult<Vec<_>>>()?;
-        let mask = |level| column.validity(level).map(|mask| self.array(mask.clone().into())).transpose();
-        let masks = (0..=column.depth()).map(mask).collect::<PyResult<Vec<_>>>()?;
-        let meaning = meaning(self.py, column.logical_type())?;
-        let assemble = ASSEMBLE.import(self.py, "resview._columns", "assemble")?;
-        call(assemble, (self.array(column.into_values())?, offsets, masks, meaning))
+        for level in 0..=column.depth() {
+            if let Some(mask) = column.validity(level) {
+                outline.masked_levels |= 1 << level;
+                arrays.push(mask.clone().into());
+            }
+        }
+        arrays.push(column.into_values());
+        Ok(outline)
+    }
+
+    fn assemble<'py>(self, arrays: &mut impl Iterator<Item = Bound<'py, PyAny>>) -> PyResult<Bound<'py, PyAny>> {
+        static ASSEMBLE: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+        let mut next = || arrays.next().expect("an object for each array that was taken");
+        if self.depth == 0 && self.masked_levels == 0 && self.logical_type == LogicalType::Plain {
+            return Ok(next());
+        }
+        let offsets: Vec<_> = (0..self.depth).map(|_| next()).collect();
+        let masks: Vec<_> =
+            (0..=self.depth).map(|level| (self.masked_levels >> level & 1 == 1).then(&mut next)).collect();
+        let values = next();
+        let py = values.py();
+        let meaning = meaning(py, &self.logical_type)?;
+        call(ASSEMBLE.import(py, "resview._columns", "assemble")?, (values, offsets, masks, meaning))
     }
 }
 

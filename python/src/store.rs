@@ -58,7 +58,7 @@ pub fn open_or_build(path: PathBuf, build: &Bound<'_, PyAny>, settings: CacheSet
         drop(reply.send(filled?));
         Ok(())
     };
-    watched(py, &progress, open, build_if_asked).map(|(dataset, _)| Dataset(dataset))
+    watched(py, &progress, open, build_if_asked).map(|(dataset, _)| Dataset::from(dataset))
 }
 
 #[pyfunction]

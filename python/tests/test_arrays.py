@@ -47,7 +47,7 @@ def test_any_layout_is_stored_by_value(path):
 
 def test_views_share_the_file_and_outlive_it(path):
     resview.save(path, {"w": np.arange(10_000)})
-    arrays = resview.load(path)
+    arrays = resview.load(path, io="mmap")
     view = arrays["w"]
     assert np.shares_memory(view, arrays["w"])
     with pytest.raises(ValueError, match="read-only"):
@@ -145,7 +145,7 @@ def test_dlpack_input_is_read_and_released(path, legacy):
 
 def test_shared_memory_leaves_only_in_a_read_only_capsule(path):
     resview.save(path, {"w": np.arange(5)})
-    view = resview.load(path)["w"]
+    view = resview.load(path, io="mmap")["w"]
     assert not np.from_dlpack(view).flags.writeable
     with pytest.raises(BufferError):
         view.__dlpack__()

@@ -118,7 +118,7 @@ def test_indexing_matches_a_list(path, io):
 
 
 def test_slices_are_views_that_outlive_the_dataset(path):
-    with numbered(path) as dataset:
+    with resview.open(numbered(path).path, io="mmap") as dataset:
         batch, taken = dataset[2:9], dataset.take([2, 3])
         assert np.shares_memory(batch["x"], dataset[3:4]["x"])
         assert np.shares_memory(batch["tokens"].values, dataset[3:4]["tokens"].values)
