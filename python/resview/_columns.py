@@ -11,9 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ._dtypes import exact_array
+from ._tensors import as_tensor
 
 
-@dataclass(frozen=True, eq=False)
+# Not frozen: Lightning sets the fields of a dataclass to change their precision.
+@dataclass(eq=False)
 class Masked:
     """Values that may be missing, as tensors or device arrays. NumPy columns use `numpy.ma.MaskedArray` instead."""
 
@@ -27,6 +29,11 @@ class Masked:
     def tolist(self) -> list[Any]:
         """The values, with `None` for those that are missing."""
         return [value if flag else None for value, flag in zip(self.values.tolist(), self.valid.tolist(), strict=True)]
+
+    def to(self, *args: Any, **kwargs: Any) -> "Masked":
+        """As `torch.Tensor.to`. A dtype applies to the values alone."""
+        values = _moved(self.values, args, kwargs)
+        return Masked(values, _beside(values, self.valid, kwargs))
 
     def __len__(self) -> int:
         return len(self.valid)
@@ -64,6 +71,11 @@ class Ragged:
         return [
             self._row(items[start:stop]) if flag else None for (start, stop), flag in zip(rows, present, strict=True)
         ]
+
+    def to(self, *args: Any, **kwargs: Any) -> Self:
+        """As `torch.Tensor.to`, and NumPy arrays become tensors. A dtype applies to the values alone."""
+        values = _moved(self.values, args, kwargs)
+        return self._over(values, _beside(values, self.offsets, kwargs), _beside(values, self.valid, kwargs))
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -127,7 +139,7 @@ class _Strings(Ragged):
         return ~(self == other) if isinstance(other, str | bytes) else NotImplemented
 
     def _items(self) -> Any:
-        return np.asarray(self.values).data
+        return _host_array(self.values).data
 
 
 class Binary(_Strings):
@@ -137,7 +149,7 @@ class Binary(_Strings):
     __slots__ = ()
 
     def _row(self, items: Any) -> Any:
-        return np.asarray(items).tobytes()
+        return _host_array(items).tobytes()
 
 
 class Text(_Strings):
@@ -147,7 +159,7 @@ class Text(_Strings):
     __slots__ = ()
 
     def _row(self, items: Any) -> Any:
-        return str(items if isinstance(items, memoryview) else np.asarray(items).data, "utf-8")
+        return str(items if isinstance(items, memoryview) else _host_array(items).data, "utf-8")
 
 
 class SparseIndices(Ragged):
@@ -171,6 +183,28 @@ class SparseIndices(Ragged):
         matrix.indices, matrix.indptr = np.require(matrix.indices, None, "W"), np.require(matrix.indptr, None, "W")
         matrix.check_format(full_check=True)
         return matrix
+
+
+def masked_of(array: np.ma.MaskedArray[Any, Any]) -> Masked:
+    """A masked array in the form that tensors and device arrays have."""
+    return Masked(array.data, ~np.ma.getmaskarray(array).any(axis=tuple(range(1, array.ndim))))
+
+
+def _moved(values: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if isinstance(values, np.ma.MaskedArray):
+        values = masked_of(values)
+    return (values if isinstance(values, Ragged | Masked) else as_tensor(values)).to(*args, **kwargs)
+
+
+def _beside(values: Any, array: Any, kwargs: dict[str, Any]) -> Any:
+    """Offsets or flags, on the device of their values."""
+    while isinstance(values, Ragged | Masked):
+        values = values.values
+    return None if array is None else as_tensor(array).to(values.device, non_blocking=kwargs.get("non_blocking", False))
+
+
+def _host_array(values: Any) -> NDArray[Any]:
+    return np.asarray(values.cpu() if hasattr(values, "cpu") else values)
 
 
 def _are_numbers(items: list[Any]) -> bool:

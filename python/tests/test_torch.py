@@ -60,6 +60,27 @@ def test_text_and_gaps_as_tensors(path):
     assert (batch["n"].values.tolist(), batch["n"].valid.tolist()) == ([0, 2], [False, True])
 
 
+@pytest.mark.parametrize("source", ["tensors", "numpy"])
+def test_containers_move_as_tensors_do(path, source):
+    rows = {"lists": [[1.5, None], None], "nested": [[[1], []], [[2, 3]]], "s": ["é", None], "n": [None, 2.0]}
+    dataset = write(path, rows)
+    batch = next(iter(resview.torch.Loader(dataset, shuffle=None))) if source == "tensors" else dataset[:]
+    containers = {name: column for name, column in batch.items() if not isinstance(column, np.ndarray)}
+    assert len(containers) >= 3
+    for name, column in containers.items():
+        assert column.to("cpu").tolist() == rows[name]
+        level = column.to("meta", non_blocking=True)
+        assert type(level) is type(column)
+        while not isinstance(level, torch.Tensor):
+            assert all(part is None or part.is_meta for part in (level.valid, getattr(level, "offsets", None)))
+            level = level.values
+        assert level.is_meta
+    half = batch["lists"].to(torch.float16)
+    assert (half.values.values.dtype, half.offsets.dtype, half.valid.dtype) == (torch.float16, torch.int64, torch.bool)
+    brain = resview.Ragged(np.array([1, 2], ml_dtypes.bfloat16), [0, 2]).to("cpu")
+    assert (brain.values.dtype, brain.tolist()) == (torch.bfloat16, [[1, 2]])
+
+
 @pytest.mark.parametrize(("start", "workers"), [("fork", 2), ("spawn", 1)])
 def test_a_dataset_in_a_stock_dataloader(path, start, workers):
     dataset = numbered(path).select(["id", "x"])
