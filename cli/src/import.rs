@@ -17,7 +17,7 @@ const PATTERNS: &str =
 #[derive(Args)]
 #[command(after_help = PATTERNS)]
 pub(crate) struct ImportArguments {
-    /// Files of one format, or directories of them
+    /// Files of one format, directories of them, or patterns
     #[arg(required = true)]
     sources: Vec<PathBuf>,
     /// The dataset to write
@@ -26,6 +26,9 @@ pub(crate) struct ImportArguments {
     /// npy, npz, safetensors, idx, llmc, tokens, megatron, parquet, arrow, csv, jsonl or libsvm [default: detected]
     #[arg(long)]
     format: Option<Format>,
+    /// The split to import, such as train; `train+test` joins two, and `all` every one
+    #[arg(long, value_name = "NAME")]
+    split: Option<String>,
     /// Import even if the output was made from these very files with these options
     #[arg(long)]
     force: bool,
@@ -42,7 +45,7 @@ pub(crate) struct ImportArguments {
     /// Store a column or named array under another name; other options use the old one
     #[arg(long, value_name = "OLD=NEW", value_parser = assignment, help_heading = "Columns")]
     rename: Vec<(String, String)>,
-    /// Keep these columns of CSV or JSON Lines as text
+    /// Keep these columns of CSV, JSON Lines or key=value folders as text
     #[arg(long, value_name = "A,B", help_heading = "Columns")]
     text: Vec<String>,
 
@@ -151,6 +154,7 @@ impl ImportArguments {
         let header_rows = (self.header || self.no_header).then_some(self.header.into()).or(self.header_rows);
         options = with(options, self.format, ImportOptions::format);
         options = with(options, (!self.columns.is_empty()).then(|| names(&self.columns)), ImportOptions::columns);
+        options = with(options, self.split.clone(), ImportOptions::split);
         options = with(options, self.dtype, ImportOptions::dtype);
         options = with(options, self.encoding.clone(), ImportOptions::encoding);
         options = with(options, self.skip_rows, ImportOptions::skip_rows);

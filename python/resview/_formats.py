@@ -17,9 +17,11 @@ def import_files(
     path: Path,
     *,
     format: str | None = None,
+    split: str | None = None,
     columns: Names | None = None,
     stack: Mapping[str, Names] | None = None,
     cast: Mapping[str, Any] | None = None,
+    rename: Mapping[str, str] | None = None,
     text: Names = (),
     as_columns: bool = False,
     dtype: Any = None,
@@ -38,7 +40,9 @@ def import_files(
     force: bool = False,
     page_bytes: int | None = None,
 ) -> Dataset:
-    """Converts files of one format, or directories of them, into a dataset at `path`, and opens it.
+    """Converts files of one format into a dataset at `path`, and opens it.
+
+    A source is a file, a directory, or a pattern such as "data/**/*.parquet". Folders named `key=value` become columns.
 
     Nothing is done if `path` was made from these very files with these options, unless `force` is set. What the import
     decides or changes goes to the logger `resview` as warnings. Messages name options as `resview import` does:
@@ -48,10 +52,12 @@ def import_files(
     Args:
         format: "npy", "npz", "safetensors", "idx", "llmc", "tokens", "megatron", "parquet", "arrow", "csv", "jsonl" or
             "libsvm". Default: by content or extension.
+        split: The split to import, where the files are of several: "train", "train+validation" or "all".
         columns: The columns or arrays to keep. Here and below a name may be a pattern: "pixel*" or "f0..f99".
         stack: Matrix columns to make, each from numeric columns side by side.
         cast: The dtype to store a column as. A value that does not fit is an error.
-        text: Columns of CSV or JSON Lines to keep as text, whatever they look like.
+        rename: New names for columns or arrays, by their old names, which the other options use.
+        text: Columns of CSV, JSON Lines or folders to keep as text, whatever they look like.
         as_columns: Makes arrays the columns of one table, not named arrays.
         dtype: The element type of bare token files.
         encoding, skip_rows, skip_footer: The encoding of text, and lines to skip at either end of each file.
@@ -65,9 +71,11 @@ def import_files(
     counts |= {"index_base": index_base, "width": width, "page_bytes": page_bytes}
     settings = {name: count(name, value) for name, value in counts.items()} | {
         "format": format,
+        "split": None if split is None else str(split),
         "columns": None if columns is None else names(columns),
         "stack": [(name, names(members)) for name, members in (stack or {}).items()],
         "cast": [(name, tag_named(to)) for name, to in (cast or {}).items()],
+        "rename": list((rename or {}).items()),
         "text": names(text),
         "as_columns": as_columns,
         "dtype": None if dtype is None else tag_named(dtype),

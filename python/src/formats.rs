@@ -21,7 +21,9 @@ use crate::output::Output;
 #[pyo3(from_item_all)]
 pub struct ImportSettings {
     format: Option<String>,
+    split: Option<String>,
     columns: Option<Vec<String>>,
+    rename: Vec<(String, String)>,
     stack: Vec<(String, Vec<String>)>,
     cast: Vec<(String, u16)>,
     text: Vec<String>,
@@ -47,6 +49,7 @@ impl ImportSettings {
     fn options(self, progress: &Progress) -> PyResult<ImportOptions> {
         let mut options = ImportOptions::new()
             .optionally(parsed(self.format.as_deref())?, ImportOptions::format)
+            .optionally(self.split, ImportOptions::split)
             .optionally(self.columns, ImportOptions::columns)
             .text(self.text)
             .as_columns(self.as_columns)
@@ -68,6 +71,9 @@ impl ImportSettings {
             .progress(progress);
         for (name, columns) in self.stack {
             options = options.stack(name, columns);
+        }
+        for (column, new_name) in self.rename {
+            options = options.rename(column, new_name);
         }
         for (column, tag) in self.cast {
             options = options.cast(column, dtype_of(tag)?);

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::detect::DATASET_SIGNATURE;
-use super::discover::{discover, files_read};
+use super::discover::discover;
 use super::notices::Notices;
 use super::sink::Sink;
 use super::source::{Source, extension_of, read_array};
@@ -54,7 +54,8 @@ impl Imported {
     }
 }
 
-/// Converts files of one format, or the directories that hold them, into a dataset at `output`.
+/// Converts files of one format into a dataset at `output`. A source is a file, a directory, or a pattern such as
+/// `data/**/*.parquet`. Folders named `key=value` become columns.
 ///
 /// Rows keep the order of the sources; within a directory that is by name, with numbers in numeric order. The import
 /// streams in bounded memory on several threads, and publishes nothing unless it succeeds.
@@ -69,21 +70,26 @@ pub fn import(
 
 fn import_paths(paths: &[PathBuf], output: &Path, options: &ImportOptions) -> Result<Imported> {
     let mut notices = Notices::default();
-    let (format, sources) = discover(paths, options, &mut notices)?;
-    options.check(format)?;
-    let files = files_read(format, &sources);
+    let found = discover(paths, options, &mut notices)?;
+    match found.partitions.is_empty() {
+        true => options.check(found.format)?,
+        // `--text` may name folders, whatever the format.
+        false => ImportOptions { texts: Vec::new(), ..options.clone() }.check(found.format)?,
+    }
+    let files = found.files();
     refuse_to_replace(output, &files)?;
     refuse_foreign_output(output).in_file(output)?;
-    let mut importer = importer_of(format, &sources, options)?;
+    let mut importer = importer_of(found.format, &found.sources, options)?;
     let source_bytes: u64 = files.iter().filter_map(|file| file.metadata().ok()).map(|metadata| metadata.len()).sum();
     let progress = &options.progress;
-    let cache = Cache::new(output).sources(&files).key(options.cache_key(format)).force(options.force);
+    let key = format!("{} {}", options.cache_key(found.format), found.cache_key());
+    let cache = Cache::new(output).sources(&files).key(key).force(options.force);
     let cache = cache.write_options(&options.write).progress(progress);
     loop {
         let mut own_notices = notices.clone();
         let build = |writer: &mut Writer| {
             progress.add_total((progress.done() + source_bytes).saturating_sub(progress.total()));
-            importer.write(&mut Sink::new(writer, output, options, &mut own_notices))?;
+            importer.write(&mut Sink::new(writer, output, options, &found.partitions, &mut own_notices))?;
             progress.advance(progress.total().saturating_sub(progress.done()))
         };
         match cache.open_or_build(build) {
@@ -122,6 +128,10 @@ fn importer_of<'a>(
     options: &'a ImportOptions,
 ) -> Result<Box<dyn Importer + 'a>> {
     Ok(match format {
+        #[cfg(feature = "npy")]
+        Format::Npz if arrays::sparse::is_wanted(&sources[0], options)? => {
+            Box::new(arrays::sparse::SparseImporter { sources, options })
+        }
         Format::Npy | Format::Npz | Format::Safetensors | Format::Idx | Format::LlmC | Format::Tokens => {
             Box::new(arrays::ArrayImporter { format, sources, options })
         }

@@ -32,6 +32,7 @@ mod import;
 mod limits;
 mod notices;
 mod options;
+mod partitions;
 mod pipeline;
 mod plan;
 mod reshape;

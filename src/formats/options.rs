@@ -6,6 +6,9 @@ use crate::dataset::WriteOptions;
 use crate::error::ensure;
 use crate::{DType, Progress, Result};
 
+/// Raised whenever the same files and options come to give another dataset, so that earlier imports are done again.
+const RESULT_REVISION: u32 = 2;
+
 /// How to [`import`](super::import). Messages name an option by its flag: `--skip-rows` is
 /// [`skip_rows`](Self::skip_rows).
 ///
@@ -14,6 +17,7 @@ use crate::{DType, Progress, Result};
 #[derive(Clone, Debug, Default)]
 pub struct ImportOptions {
     pub(super) format: Option<Format>,
+    pub(super) split: Option<String>,
     pub(super) columns: Option<Vec<String>>,
     pub(super) stacks: Vec<(String, Vec<String>)>,
     pub(super) casts: Vec<(String, DType)>,
@@ -54,6 +58,13 @@ impl ImportOptions {
         Self { format: Some(format), ..self }
     }
 
+    /// The split to import, such as `train`, where the files are of several. `train+validation` joins two, and `all`
+    /// every one.
+    #[must_use]
+    pub fn split(self, split: impl Into<String>) -> Self {
+        Self { split: Some(split.into()), ..self }
+    }
+
     /// Keeps only these columns or named arrays, in this order, and any [stacks](Self::stack).
     #[must_use]
     pub fn columns(self, columns: impl IntoIterator<Item = impl Into<String>>) -> Self {
@@ -83,7 +94,7 @@ impl ImportOptions {
         self
     }
 
-    /// Keeps these columns of CSV or JSON Lines as text, whatever they look like.
+    /// Keeps these columns of CSV, JSON Lines or `key=value` folders as text, whatever they look like.
     #[must_use]
     pub fn text(self, columns: impl IntoIterator<Item = impl Into<String>>) -> Self {
         Self { texts: strings(columns), ..self }
@@ -232,7 +243,7 @@ impl ImportOptions {
         let settings = Self { force: false, write: WriteOptions::new(), progress: Progress::new(), ..self.clone() };
         let (version, WriteOptions { page_bytes, alignment, .. }) = (env!("CARGO_PKG_VERSION"), &self.write);
         let digest = xxhash_rust::xxh3::xxh3_128(format!("{settings:?} {page_bytes:?} {alignment}").as_bytes());
-        format!("import {format} {version} {digest:032x}")
+        format!("import {format} {version} {RESULT_REVISION} {digest:032x}")
     }
 
     /// What counts a survey of text, and how many chunks it reads: the first alone for a guess.

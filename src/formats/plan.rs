@@ -151,6 +151,12 @@ impl Plan {
         self.needs.get(name).copied()
     }
 
+    /// Makes a column one that the files do not have, and returns what is asked of it.
+    pub(super) fn take_input(&mut self, name: &str) -> Option<Need> {
+        self.inputs.retain(|input| input != name);
+        self.needs.remove(name)
+    }
+
     /// Fails unless a file with these columns can follow the first.
     pub(super) fn check_names(&self, names: &[String]) -> Result<()> {
         let present = Names::new(names)?;

@@ -6,10 +6,11 @@ use std::sync::Arc;
 
 use super::ImportOptions;
 use super::notices::Notices;
+use super::partitions::{PartitionColumns, Partitions};
 use super::plan::{Output, Plan};
 use super::reshape::{cast, stack};
 use crate::dataset::{Field, Metadata, Schema};
-use crate::error::err;
+use crate::error::{InFile, err};
 use crate::{Batch, Column, ErrorKind, LogicalType, Result, Writer};
 
 pub(super) struct Sink<'a> {
@@ -17,6 +18,7 @@ pub(super) struct Sink<'a> {
     options: &'a ImportOptions,
     notices: &'a mut Notices,
     output: &'a Path,
+    partitions: PartitionColumns<'a>,
     plan: Option<Arc<Plan>>,
     column_metadata: HashMap<String, Metadata>,
 }
@@ -26,9 +28,11 @@ impl<'a> Sink<'a> {
         writer: &'a mut Writer,
         output: &'a Path,
         options: &'a ImportOptions,
+        partitions: &'a Partitions,
         notices: &'a mut Notices,
     ) -> Self {
-        Self { writer, output, options, notices, plan: None, column_metadata: HashMap::new() }
+        let partitions = PartitionColumns::new(partitions);
+        Self { writer, output, options, notices, partitions, plan: None, column_metadata: HashMap::new() }
     }
 
     pub(super) fn notices(&mut self) -> &mut Notices {
@@ -50,7 +54,7 @@ impl<'a> Sink<'a> {
 
     /// Resolves the options against the source's columns. It comes before the first rows.
     pub(super) fn plan(&mut self, names: &[String]) -> Result<Arc<Plan>> {
-        Ok(Arc::clone(self.plan.insert(Arc::new(Plan::new(names, self.options)?))))
+        Ok(Arc::clone(self.plan.insert(Arc::new(self.partitions.plan(names, self.options)?))))
     }
 
     /// Gives a column one entry of metadata. It comes before the first rows.
@@ -61,8 +65,13 @@ impl<'a> Sink<'a> {
         }
     }
 
-    /// Appends rows that have the plan's inputs.
-    pub(super) fn write(&mut self, batch: &Batch) -> Result<()> {
+    /// Appends rows of a source that have the plan's inputs.
+    pub(super) fn write_from(&mut self, source: &Path, batch: &Batch) -> Result<()> {
+        let whole = self.partitions.add_to(batch, source).in_file(source)?;
+        self.write(whole.as_ref().unwrap_or(batch)).in_file(source)
+    }
+
+    fn write(&mut self, batch: &Batch) -> Result<()> {
         let plan = self.plan.as_deref().expect("an importer plans before it writes");
         let (columns, first_row): (HashMap<&str, &Column>, _) = (batch.columns().collect(), self.writer.rows());
         let column =

@@ -98,7 +98,7 @@ impl ArrayImporter<'_> {
             }
             _ => error,
         };
-        read_ahead(batches, |(path, batch)| sink.write(&batch).map_err(advise).in_file(path))
+        read_ahead(batches, |(path, batch)| sink.write_from(path, &batch).map_err(advise))
     }
 
     fn batches<'a>(

@@ -202,7 +202,7 @@ impl Importer for MegatronImporter<'_> {
 
         let reading = Reading::new(&self.options.progress, Path::new(""));
         let batches = self.sources.iter().flat_map(|source| flatten(self.batches(source, &reading)));
-        read_ahead(batches, |(path, batch)| sink.write(&batch).in_file(path))
+        read_ahead(batches, |(path, batch)| sink.write_from(&path, &batch))
     }
 }
 

@@ -15,6 +15,8 @@ pub(super) mod npy;
 mod npz;
 #[cfg(feature = "safetensors")]
 pub(super) mod safetensors;
+#[cfg(feature = "npy")]
+pub(super) mod sparse;
 pub(super) mod tokens;
 
 pub(super) use import::ArrayImporter;

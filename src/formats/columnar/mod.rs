@@ -82,7 +82,7 @@ struct Job<'a> {
 }
 
 /// The decoders trust their input more than they should, and damage can make them panic.
-fn contained<T>(decode: impl FnOnce() -> Result<T>) -> Result<T> {
+pub(super) fn contained<T>(decode: impl FnOnce() -> Result<T>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(decode)).unwrap_or_else(|panic| {
         let message = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
         Err(err!(Malformed, "the file is damaged: {}", message.unwrap_or("it cannot be decoded")))
@@ -179,8 +179,8 @@ impl Importer for ColumnarImporter<'_> {
                 .in_file(&job.source.path)
         };
         let jobs = self.sources.iter().flat_map(|source| flatten(self.jobs(source, &plan)));
-        run_in_order(threads, BATCHES_AHEAD, jobs, read, |(path, batch)| sink.write(&batch).in_file(path))?;
-        if sink.writer.schema().is_none() { sink.write(&no_rows) } else { Ok(()) }
+        run_in_order(threads, BATCHES_AHEAD, jobs, read, |(path, batch)| sink.write_from(&path, &batch))?;
+        if sink.writer.schema().is_none() { sink.write_from(&first.path, &no_rows) } else { Ok(()) }
     }
 
     fn can_retry(&mut self, _: &Error) -> bool {

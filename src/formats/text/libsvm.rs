@@ -71,7 +71,7 @@ impl Importer for LibsvmImporter<'_> {
             |(source, chunk)| Ok((source, convert(&chunk).in_file(&source.path)?)),
             |(source, (batch, needed_width))| {
                 (width, rows) = (width.max(needed_width), rows + batch.rows());
-                sink.write(&batch).in_file(&source.path)
+                sink.write_from(&source.path, &batch)
             },
         )?;
         if rows == 0 {

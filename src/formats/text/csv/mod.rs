@@ -96,7 +96,7 @@ impl<'a> Importer for CsvImporter<'a> {
                 if converted.batch.rows() > 0 {
                     last_total = converted.total.map(|notice| notice.in_file(path));
                 }
-                sink.write(&converted.batch).in_file(path)?;
+                sink.write_from(path, &converted.batch)?;
                 previous = Some(table);
                 Ok(())
             },

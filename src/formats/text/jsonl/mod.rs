@@ -141,7 +141,7 @@ impl Importer for JsonImporter<'_> {
             root.finish().and_then(Batch::new).in_file(&source.path).map(|batch| (source.path.clone(), batch))
         };
         let chunks = line_chunks(self.sources, self.options, &self.options.progress);
-        map_in_order(CHUNK_BYTES, chunks, convert, |(path, batch)| sink.write(&batch).in_file(path))
+        map_in_order(CHUNK_BYTES, chunks, convert, |(path, batch)| sink.write_from(&path, &batch))
     }
 
     fn can_retry(&mut self, error: &Error) -> bool {

@@ -1,0 +1,53 @@
+//! A file that may be data, and what is known of it.
+
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+
+use crate::Result;
+use crate::error::ensure;
+use crate::formats::Format;
+use crate::formats::partitions::{Cell, cell_of};
+
+#[derive(Clone, Debug)]
+pub(super) struct Candidate {
+    pub(super) path: PathBuf,
+    pub(super) format: Option<Format>,
+    /// Which catalog lists it, and where, if one does. Such a file is data, whatever its name.
+    pub(super) position: Option<(usize, usize)>,
+    /// The split that the list gives it.
+    pub(super) stated_split: Option<String>,
+    /// The partition that the list gives it, in place of its folders' names.
+    pub(super) stated_cells: Option<Vec<Cell>>,
+}
+
+impl Candidate {
+    pub(super) fn at(path: PathBuf) -> Self {
+        Self { path, format: None, position: None, stated_split: None, stated_cells: None }
+    }
+
+    pub(super) fn name(&self) -> String {
+        self.path.file_name().unwrap_or_default().to_string_lossy().into_owned()
+    }
+
+    /// The names of the folders on the way from `base` to the file.
+    pub(super) fn folders(&self, base: &Path) -> impl Iterator<Item = &OsStr> {
+        self.path.strip_prefix(base).unwrap_or(&self.path).parent().into_iter().flat_map(Path::iter)
+    }
+
+    /// The values that all the file's rows have.
+    pub(super) fn cells(&self, base: &Path) -> Result<Vec<Cell>> {
+        if let Some(cells) = &self.stated_cells {
+            return Ok(cells.clone());
+        }
+        let mut cells: Vec<Cell> = Vec::new();
+        for cell in self.folders(base).filter_map(cell_of) {
+            match cells.iter().find(|outer| outer.key == cell.key) {
+                Some(outer) => {
+                    ensure!(*outer == cell, Ambiguous, "its folders give {:?} two values; rename one", cell.key);
+                }
+                None => cells.push(cell),
+            }
+        }
+        Ok(cells)
+    }
+}

@@ -1,0 +1,174 @@
+//! From the paths that a user gives to the files of one import.
+//!
+//! A file that is named is data. A directory or a pattern is [walked](walk) for candidates, of which [`choose`] keeps
+//! the data and [`splits`] one split. Where a writer keeps its own list of files, that [`catalog`] takes the place of
+//! the walk.
+
+mod candidate;
+mod catalog;
+mod choose;
+#[cfg(feature = "parquet")]
+mod delta;
+#[cfg(feature = "arrow-ipc")]
+mod hugging_face;
+mod splits;
+mod walk;
+
+use std::collections::HashSet;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use self::candidate::Candidate;
+use self::walk::Walk;
+use super::arrays::megatron;
+use super::detect::detect;
+use super::notices::Notices;
+use super::partitions::Partitions;
+use super::source::Source;
+use super::{Format, ImportOptions};
+use crate::error::{InFile, ensure, err};
+use crate::{Progress, Result};
+
+/// What one import reads.
+pub(super) struct Discovered {
+    pub(super) format: Format,
+    /// In the order of their rows.
+    pub(super) sources: Vec<Source>,
+    pub(super) partitions: Partitions,
+}
+
+pub(super) fn discover(paths: &[PathBuf], options: &ImportOptions, notices: &mut Notices) -> Result<Discovered> {
+    let mut found = Vec::new();
+    let mut named = Vec::new();
+    let mut bases = Vec::new();
+    let mut walk = Walk::new(options);
+    for path in paths {
+        let (base, candidates) = if path.is_dir() {
+            (path.clone(), walk.directory(path, notices).in_file(path)?)
+        } else if walk::is_pattern(path) {
+            (walk::base_of(path), walk.pattern(path, notices).in_file(path)?)
+        } else {
+            bases.push(path.parent().unwrap_or(path).to_owned());
+            named.push(path.clone());
+            found.push(Candidate::at(path.clone()));
+            continue;
+        };
+        let data = choose::data_files(candidates, &base, options, notices).in_file(path)?;
+        let chosen = splits::choose(data, &base, options.split.as_deref()).in_file(path)?;
+        splits::check_shards(&chosen, notices)?;
+        note_folders(&chosen, &base, notices);
+        found.extend(chosen);
+        bases.push(base);
+    }
+    ensure!(!found.is_empty(), InvalidArgument, "there are no files to import");
+    let base = shared_folder(&bases);
+    if options.split.is_some() && !named.is_empty() {
+        // A shell turns a pattern into names.
+        ensure!(named.len() == paths.len(), InvalidArgument, "--split takes directories or files, not both");
+        found = splits::choose(found, &base, options.split.as_deref())?;
+    }
+
+    let (format, mut files) = identify(found, options)?;
+    if format == Format::Megatron {
+        // Both files of a pair may be named, and count once.
+        let mut seen = HashSet::new();
+        files.retain(|(_, source)| seen.insert(source.path.with_extension("")));
+    }
+    let mut partitions = Partitions::new(format);
+    for (candidate, source) in &files {
+        let cells = candidate.cells(&base).in_file(&source.path)?;
+        partitions.add_file(&source.path, cells);
+    }
+    let sources: Vec<Source> = files.into_iter().map(|(_, source)| source).collect();
+    #[cfg(feature = "parquet")]
+    if format == Format::Parquet {
+        partitions.declare_as_pandas_did(&sources[0]);
+    }
+    Ok(Discovered { format, sources, partitions })
+}
+
+/// Opens the files, leaves out the empty parts, and finds the one format that the others have.
+fn identify(found: Vec<Candidate>, options: &ImportOptions) -> Result<(Format, Vec<(Candidate, Source)>)> {
+    let open = |candidate: Candidate| Source::new(&candidate.path).map(|source| (candidate, source));
+    let mut files: Vec<_> = found.into_iter().map(open).collect::<Result<_>>()?;
+    if let Some(first_with_data) = files.iter().position(|(_, source)| files.len() > 1 && !is_empty_part(source)) {
+        files.drain(..first_with_data);
+        files.retain(|(_, source)| !is_empty_part(source));
+    }
+    let format_of =
+        |(candidate, source): &(Candidate, Source)| candidate.format.map_or_else(|| detect(source, options), Ok);
+    let format = format_of(&files[0])?;
+    for file in &files[1..] {
+        let other = format_of(file)?;
+        if other != format {
+            let first = files[0].1.path.display();
+            let advice = "import one format at a time, or choose with --format";
+            return Err(err!(Ambiguous, "this is {other}, but {first} is {format}; {advice}").in_file(&file.1.path));
+        }
+    }
+    Ok((format, files))
+}
+
+/// Whether a file is what a task with no rows leaves. It may lack the columns or the types of the other parts.
+///
+/// An empty file that is named as a binary format is not: it has lost its contents.
+fn is_empty_part(source: &Source) -> bool {
+    const MOST_BYTES: u64 = 16 << 10;
+    const MOST_TEXT_BYTES: u64 = 256;
+    let mut head = Vec::new();
+    let mut read_head = |stream: super::source::Stream| stream.take(MOST_TEXT_BYTES).read_to_end(&mut head).is_ok();
+    if source.len > MOST_BYTES || !source.stream(&Progress::new()).is_ok_and(&mut read_head) {
+        return false;
+    }
+    #[cfg(feature = "parquet")]
+    if head.starts_with(b"PAR1") {
+        return super::partitions::footer(source).is_some_and(|footer| footer.file_metadata().num_rows() == 0);
+    }
+    let extension = source.extension();
+    let may_be_text = Format::of_extension(&extension).map_or(!["bin", "idx"].contains(&&*extension), Format::is_text);
+    let text = head.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&head).trim_ascii();
+    // pandas writes a frame without columns as `""`.
+    may_be_text && (head.len() as u64) < MOST_TEXT_BYTES && matches!(text, b"" | b"\"\"" | b"[]")
+}
+
+fn note_folders(files: &[Candidate], base: &Path, notices: &mut Notices) {
+    let plain_folders = |file: &Candidate| -> PathBuf {
+        file.folders(base).filter(|folder| super::partitions::cell_of(folder).is_none()).collect()
+    };
+    let mut folders = files.iter().filter(|file| file.stated_cells.is_none()).map(plain_folders);
+    let first = folders.next().unwrap_or_default();
+    if let Some(other) = folders.find(|folder| *folder != first) {
+        let shown = if other.as_os_str().is_empty() { first } else { other };
+        notices.add(format!(
+            "{}: the files in folders such as {shown:?} are joined; only key=value folders become columns",
+            base.display()
+        ));
+    }
+}
+
+/// The deepest folder that holds all these, as far as their spelling shows.
+fn shared_folder(folders: &[PathBuf]) -> PathBuf {
+    let holds_all = |above: &&Path| folders.iter().all(|folder| folder.starts_with(above));
+    folders[0].ancestors().find(holds_all).unwrap_or(Path::new("")).to_owned()
+}
+
+impl Discovered {
+    /// What the result owes to names, which a cache does not see: it follows links to the files themselves.
+    pub(super) fn cache_key(&self) -> String {
+        let mut names = xxhash_rust::xxh3::Xxh3::new();
+        for source in &self.sources {
+            names.update(source.path.file_name().unwrap_or_default().as_encoded_bytes());
+            names.update(b"/");
+        }
+        format!("{:032x} {:032x}", names.digest128(), self.partitions.digest())
+    }
+
+    /// Every file that the import reads.
+    pub(super) fn files(&self) -> Vec<PathBuf> {
+        let files = |source: &Source| match self.format {
+            Format::Megatron => megatron::pair_of(&source.path).to_vec(),
+            _ => vec![source.path.to_path_buf()],
+        };
+        self.sources.iter().flat_map(files).collect()
+    }
+}

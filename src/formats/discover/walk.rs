@@ -1,0 +1,191 @@
+//! Listing the files that a directory or a pattern stands for.
+
+use std::collections::{HashSet, VecDeque};
+use std::path::{Path, PathBuf};
+
+use super::candidate::Candidate;
+use super::catalog::Catalogs;
+use crate::Result;
+use crate::error::{InFile, ensure, err};
+use crate::formats::notices::Notices;
+use crate::formats::partitions::cell_of;
+use crate::formats::source::extension_of;
+use crate::formats::{Format, ImportOptions};
+
+pub(super) struct Walk<'a> {
+    options: &'a ImportOptions,
+    catalogs: Catalogs,
+    /// The real paths of the folders entered for this source, so that no link brings rows in twice.
+    entered: HashSet<PathBuf>,
+    /// Linked folders wait until the real ones are done, which so keep their own names.
+    links: VecDeque<PathBuf>,
+    found: Vec<Candidate>,
+}
+
+/// A path that exists is never a pattern.
+pub(super) fn is_pattern(path: &Path) -> bool {
+    has_wildcards(path) && path.symlink_metadata().is_err()
+}
+
+fn has_wildcards(path: &Path) -> bool {
+    path.to_str().is_some_and(|text| text.contains(['*', '?', '[']))
+}
+
+/// The folder above a pattern's first wildcard.
+pub(super) fn base_of(pattern: &Path) -> PathBuf {
+    let base = pattern.ancestors().find(|above| !is_pattern(above));
+    base.filter(|base| !base.as_os_str().is_empty()).unwrap_or(Path::new(".")).to_owned()
+}
+
+/// Names that start with `.` or `_` mark what is not data. A partition's key may start with `_`, though.
+fn is_hidden(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default();
+    match name.as_encoded_bytes() {
+        [b'.', ..] => true,
+        [b'_', ..] => cell_of(name).is_none(),
+        _ => false,
+    }
+}
+
+impl<'a> Walk<'a> {
+    pub(super) fn new(options: &'a ImportOptions) -> Self {
+        let catalogs = Catalogs::new(options.format);
+        Self { options, catalogs, entered: HashSet::new(), links: VecDeque::new(), found: Vec::new() }
+    }
+
+    pub(super) fn directory(&mut self, directory: &Path, notices: &mut Notices) -> Result<Vec<Candidate>> {
+        self.enter(directory, notices)?;
+        self.finish(notices)
+    }
+
+    pub(super) fn pattern(&mut self, pattern: &Path, notices: &mut Notices) -> Result<Vec<Candidate>> {
+        let base = base_of(pattern);
+        let rest = pattern.strip_prefix(&base).unwrap_or(pattern);
+        let wants_hidden = rest.ancestors().any(is_hidden);
+        let escaped = Path::new(&glob::Pattern::escape(&base.to_string_lossy())).join(rest);
+        let matches = glob::glob(&escaped.to_string_lossy());
+        let mut has_matched = false;
+        for path in matches.map_err(|error| err!(InvalidArgument, "no such file, and no pattern: {}", error.msg))? {
+            let path = path.map_err(|error| {
+                let folder = error.path().to_owned();
+                crate::Error::from(std::io::Error::from(error)).in_file(folder)
+            })?;
+            self.options.progress.advance(0)?;
+            // The library drops a leading `./`.
+            let below =
+                path.strip_prefix(&base).or_else(|_| path.strip_prefix(base.strip_prefix(".").unwrap_or(&base)));
+            let below = below.unwrap_or(&path);
+            if !wants_hidden && below.ancestors().any(is_hidden) {
+                continue;
+            }
+            has_matched = true;
+            let path = base.join(below);
+            if path.is_dir() {
+                self.links.push_back(path);
+            } else {
+                self.add_match(path)?;
+            }
+        }
+        if !has_matched {
+            return Err(std::io::Error::new(std::io::ErrorKind::NotFound, "no file matches this pattern").into());
+        }
+        let mut seen = HashSet::new();
+        let mut found = self.finish(notices)?;
+        // `**` matches a folder, and the files in it too.
+        found.retain(|file| seen.insert(real_folder(&file.path).ok().map(|folder| folder.join(file.name()))));
+        Ok(found)
+    }
+
+    fn add_match(&mut self, path: PathBuf) -> Result<()> {
+        let real = real_folder(&path)?;
+        match self.catalogs.around(&real)? {
+            Some(catalog) => {
+                let listed = catalog.get(&real.join(path.file_name().unwrap_or_default()));
+                self.found.extend(listed.map(|listed| Candidate { path, ..listed.clone() }));
+            }
+            None => self.found.push(Candidate::at(path)),
+        }
+        Ok(())
+    }
+
+    fn finish(&mut self, notices: &mut Notices) -> Result<Vec<Candidate>> {
+        while let Some(link) = self.links.pop_front() {
+            self.enter(&link, notices)?;
+        }
+        self.entered.clear();
+        let mut found = std::mem::take(&mut self.found);
+        found.sort_by_cached_key(|file| natural_order(&file.path));
+        // Each list keeps its own order, as far as its files are neighbours.
+        let same_list = |left: &Candidate, right: &Candidate| {
+            let list_of = |file: &Candidate| file.position.map(|(catalog, _)| catalog);
+            list_of(left) == list_of(right)
+        };
+        found.chunk_by_mut(same_list).for_each(|files| files.sort_by_key(|file| file.position));
+        Ok(found)
+    }
+
+    fn enter(&mut self, directory: &Path, notices: &mut Notices) -> Result<()> {
+        let real = directory.canonicalize().in_file(directory)?;
+        if !self.entered.insert(real.clone()) {
+            if directory.is_symlink() {
+                notices
+                    .add(format!("{}: left out, since it links to files that are read already", directory.display()));
+            }
+            return Ok(());
+        }
+        if let Some(catalog) = self.catalogs.around(&real).in_file(directory)? {
+            for (name, listed) in catalog.below(&real) {
+                self.found.push(Candidate { path: directory.join(name), ..listed.clone() });
+            }
+            return Ok(());
+        }
+        let entries = std::fs::read_dir(directory).in_file(directory)?;
+        let mut entries: Vec<_> = entries.collect::<Result<_, _>>().in_file(directory)?;
+        entries.sort_by_cached_key(std::fs::DirEntry::file_name);
+        for entry in entries {
+            self.options.progress.advance(0)?;
+            let path = entry.path();
+            let own_type = entry.file_type().in_file(&path)?;
+            if is_hidden(&path) {
+                let is_named_as_data = Format::of_extension(&extension_of(&path)).is_some();
+                if is_named_as_data && entry.file_name().as_encoded_bytes().starts_with(b"_") {
+                    notices.add(format!("{}: left out, since its name starts with _", path.display()));
+                }
+                continue;
+            }
+            let file_type = if own_type.is_symlink() { path.metadata().in_file(&path)?.file_type() } else { own_type };
+            if own_type.is_dir() {
+                self.enter(&path, notices)?;
+            } else if file_type.is_dir() {
+                check_leads_elsewhere(&path, &real).in_file(&path)?;
+                self.links.push_back(path);
+            } else if file_type.is_file() {
+                self.found.push(Candidate::at(path));
+            } else {
+                notices.add(format!("{}: left out, since it is neither a file nor a directory", path.display()));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn real_folder(file: &Path) -> Result<PathBuf> {
+    let folder = file.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    folder.canonicalize().in_file(folder)
+}
+
+fn check_leads_elsewhere(link: &Path, real_folder: &Path) -> Result<()> {
+    let loops = real_folder.starts_with(link.canonicalize()?);
+    ensure!(!loops, Malformed, "the link loops back to a folder that holds it; remove it, or name the files");
+    Ok(())
+}
+
+/// Sorts `part-2` before `part-10`.
+fn natural_order(path: &Path) -> Vec<(usize, Vec<u8>)> {
+    let bytes = path.as_os_str().as_encoded_bytes();
+    let runs = bytes.chunk_by(|left, right| left.is_ascii_digit() == right.is_ascii_digit()).map(|run| {
+        let zeros = run.iter().take_while(|&&byte| byte == b'0').count();
+        (if run[0].is_ascii_digit() { run.len() - zeros } else { usize::MAX }, run[zeros..].to_vec())
+    });
+    runs.chain([(0, bytes.to_vec())]).collect()
+}
