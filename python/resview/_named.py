@@ -20,8 +20,8 @@ _NAMES_IN_REPR = 10
 class Arrays(Mapping[str, NDArray[Any]]):
     """The named arrays of a file, as a mapping. Each is read, and verified, only when it is asked for.
 
-    Each look-up reads a new array, which is writable and the caller's own. With `io="mmap"` it gives a read-only view of
-    the file instead. PyTorch ignores that flag, and writing to such a view ends the process.
+    Each look-up reads a new array, which is writable and the caller's own. With `io="mmap"` it gives a read-only view
+    of the file instead. PyTorch ignores that flag, and writing to such a view ends the process.
     """
 
     __module__ = "resview"

@@ -62,6 +62,10 @@ def test_other_tools_files_go_up_and_damage_does_not(path, tmp_path):
     safetensors.numpy.save_file({"odd": np.zeros(3, np.uint8), "data": w}, tmp_path / "w.safetensors")
     for name in ["w.npy", "fortran.npy", "w.safetensors"]:
         assert_same(resview.load(tmp_path / name, device="cuda")["data"].numpy(), w)
+    opened = resview.load(tmp_path / "w.npy")
+    np.save(tmp_path / "w.npy", w + 1)
+    with pytest.raises(resview.ChangedError):
+        opened._read(None, "cuda")
     resview.save(path, {"w": w})
     damage(path, w[50])
     with pytest.raises(resview.ChecksumError):

@@ -9,6 +9,7 @@ mod csv;
 mod damage;
 mod exports;
 mod imports;
+mod in_place;
 mod lines;
 
 use std::io::Write;

@@ -1,12 +1,12 @@
 //! Using another tool's array file as it is.
 
 use std::collections::HashMap;
-use std::fs::File;
 use std::path::Path;
 use std::sync::Arc;
 
 use super::blocks::{Blocks, Reading};
 use super::layout::Scalar;
+use super::watched::WatchedFile;
 use super::{Contents, Entry, Layout, megatron};
 use crate::dataset::Metadata;
 use crate::disk::ReadAt;
@@ -21,7 +21,8 @@ use crate::{Array, Column, DType, MmapResource, Progress, RefResourceView, RefRe
 /// them is called `data`.
 ///
 /// These formats have no checksums, so damage to the elements goes unseen; [`import`](crate::formats::import) them to
-/// be safe from it.
+/// be safe from it. A file that is overwritten while it is open is told by its size and times: later reads fail with
+/// [`Changed`](crate::ErrorKind::Changed). One that is deleted, or replaced by a rename, goes on giving its values.
 ///
 /// ```
 /// use resview::{DType, formats::ArrayFile};
@@ -38,7 +39,9 @@ use crate::{Array, Column, DType, MmapResource, Progress, RefResourceView, RefRe
 pub struct ArrayFile {
     source: Source,
     format: Format,
-    file: Arc<File>,
+    watched: WatchedFile,
+    /// A Megatron file's `.idx`.
+    index: Option<WatchedFile>,
     contents: Arc<Contents>,
     positions: Arc<HashMap<String, usize>>,
     mapping: Option<RefResourceView<u8>>,
@@ -57,23 +60,19 @@ impl ArrayFile {
     }
 
     fn open_with(path: &Path, options: &ImportOptions) -> Result<Self> {
-        let source = Source::new(path)?;
-        let format = detect(&source, options)?;
-        let open = || {
-            options.check(format)?;
-            let is_table = format.is_text() || matches!(format, Format::Parquet | Format::Arrow);
-            ensure!(!is_table, Unsupported, "a {format} file cannot be used in place; import it");
-            let (contents, source) = if format == Format::Megatron {
-                let index = megatron::Index::open(path, options.dtype, &Progress::new())?;
-                (index.contents()?, index.tokens)
-            } else {
-                (Contents::read(format, &source, options.dtype)?, source)
-            };
-            let positions = Arc::new(contents.entries.iter().map(|entry| entry.name.clone()).zip(0..).collect());
-            let (file, contents) = (source.open()?, Arc::new(contents));
-            Ok(Self { file, source, format, contents, positions, mapping: None, progress: Progress::new() })
+        let [index_path, tokens_path] = megatron::pair_of(path);
+        let is_megatron = megatron::index_beside(path).is_some();
+        let index = is_megatron.then(|| WatchedFile::open(&index_path)).transpose()?;
+        let watched = WatchedFile::open(if is_megatron { &tokens_path } else { path })?;
+        // The headers are read by path, after both files are watched.
+        let header = watched.unless_replaced(read_header(path, options).in_file(path));
+        let (format, source, contents) = match &index {
+            Some(index) => index.unless_replaced(header)?,
+            None => header?,
         };
-        open().in_file(path)
+        let positions = Arc::new(contents.entries.iter().map(|entry| entry.name.clone()).zip(0..).collect());
+        let contents = Arc::new(contents);
+        Ok(Self { source, format, watched, index, contents, positions, mapping: None, progress: Progress::new() })
     }
 
     /// Maps the file, so that its arrays are views of it. An array is still copied if it is compressed, archived,
@@ -85,8 +84,9 @@ impl ArrayFile {
     #[allow(unsafe_code)]
     pub unsafe fn mapped(self) -> Result<Self> {
         // SAFETY: the caller's promise is the one that the mapping needs.
-        let mapping = unsafe { MmapResource::from_file(&self.file, 0, self.source.len as usize) };
-        Ok(Self { mapping: Some(RefResourceView::new(Arc::new(mapping.in_file(&self.source.path)?))?), ..self })
+        let mapping = unsafe { MmapResource::from_file(&self.watched.file, 0, self.source.len as usize) };
+        let mapping = self.watched.unless_changed(mapping).in_file(&self.source.path)?;
+        Ok(Self { mapping: Some(RefResourceView::new(Arc::new(mapping))?), ..self })
     }
 
     /// The same file, whose [`array`](Self::array) and [`documents`](Self::documents) count the bytes that they read in
@@ -126,18 +126,21 @@ impl ArrayFile {
             (Some(start), _) => self.read(start, layout.byte_len()),
             (None, _) => self.unpack(entry, layout, scalar),
         };
-        bytes
+        self.watched
+            .unless_changed(bytes)
             .and_then(|bytes| Array::from_bytes(bytes, scalar.dtype, &layout.shape))
             .map_err(|error| self.locate(name, error))
     }
 
     /// A Megatron file's documents, as a ragged column over its tokens. Reads the whole index.
     pub fn documents(&self) -> Result<Column> {
-        if self.format != Format::Megatron {
+        let Some(index) = &self.index else {
             return Err(err!(Unsupported, "a {} file marks no documents", self.format).in_file(&self.source.path));
-        }
-        let mut index = megatron::Index::open(&self.source.path, None, &self.progress)?;
-        Column::ragged(self.array(super::LONE_NAME)?, index.next_documents(usize::MAX)?.token_offsets)
+        };
+        let cursor = megatron::Index::open(&self.source.path, None, &self.progress);
+        let documents = index.unless_replaced(cursor.and_then(|mut cursor| cursor.next_documents(usize::MAX)));
+        let offsets = self.watched.unless_replaced(documents)?.token_offsets;
+        Column::ragged(self.array(super::LONE_NAME)?, offsets)
     }
 
     fn find(&self, name: &str) -> Result<(&Entry, &Layout, &Scalar)> {
@@ -160,7 +163,7 @@ impl ArrayFile {
         let pieces: Vec<_> = bytes.chunks_mut(PIECE_BYTES).map(std::sync::Mutex::new).collect();
         for_each(pieces.len(), cores(), |number| {
             let mut piece = pieces[number].lock().unwrap_or_else(std::sync::PoisonError::into_inner);
-            self.file.read_into(&mut piece, start + (number * PIECE_BYTES) as u64)?;
+            self.watched.file.read_into(&mut piece, start + (number * PIECE_BYTES) as u64)?;
             self.progress.advance(piece.len() as u64)
         })?;
         Ok(bytes.freeze())
@@ -170,10 +173,27 @@ impl ArrayFile {
         self.progress.add_total(entry.extent.stored.end - entry.extent.stored.start);
         let (flat, scratch) = (layout.flattened(), std::env::temp_dir());
         let reading = Reading::new(&self.progress, &scratch);
-        let mut bytes = Blocks::open(&self.file, &entry.extent, &flat, &reading)?.read(flat.shape[0], &reading)?;
+        let mut bytes =
+            Blocks::open(&self.watched.file, &entry.extent, &flat, &reading)?.read(flat.shape[0], &reading)?;
         scalar.swap(bytes.as_mut_slice()?);
         Ok(bytes)
     }
+}
+
+/// The format, the file that holds the arrays, and where they lie in it.
+fn read_header(path: &Path, options: &ImportOptions) -> Result<(Format, Source, Contents)> {
+    let source = Source::new(path)?;
+    let format = detect(&source, options)?;
+    options.check(format)?;
+    let is_table = format.is_text() || matches!(format, Format::Parquet | Format::Arrow);
+    ensure!(!is_table, Unsupported, "a {format} file cannot be used in place; import it");
+    if format == Format::Megatron {
+        let index = megatron::Index::open(path, options.dtype, &Progress::new())?;
+        let contents = index.contents()?;
+        return Ok((format, index.tokens, contents));
+    }
+    let contents = Contents::read(format, &source, options.dtype)?;
+    Ok((format, source, contents))
 }
 
 /// Where the array starts, if its bytes in the file are those that it has in memory.
@@ -201,8 +221,8 @@ mod to_device {
             let ranges = found.iter().filter_map(|(entry, layout, scalar)| {
                 Some((start_as_stored(entry, layout, scalar)?, layout.byte_len()))
             });
-            let moved = ranges_to_device(&self.file, &ranges.collect::<Vec<_>>(), device, options);
-            let mut moved = moved.in_file(&self.source.path)?.into_iter();
+            let moved = ranges_to_device(&self.watched.file, &ranges.collect::<Vec<_>>(), device, options);
+            let mut moved = self.watched.unless_changed(moved).in_file(&self.source.path)?.into_iter();
             let arrays = found.into_iter().map(|(entry, layout, scalar)| {
                 match start_as_stored(entry, layout, scalar).and_then(|_| moved.next()) {
                     Some(bytes) => Array::from_bytes(bytes, scalar.dtype, &layout.shape),

@@ -18,6 +18,7 @@ pub(super) mod safetensors;
 #[cfg(feature = "npy")]
 pub(super) mod sparse;
 pub(super) mod tokens;
+mod watched;
 
 pub(super) use import::ArrayImporter;
 pub use in_place::ArrayFile;
