@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use resview::cuda::{PinnedResource, TransferOptions, device_to_file, file_to_device};
-use resview::{ErrorKind, MmapResource, RefResourceView, RefResourceViewMut};
+use resview::dataset::IoMode;
+use resview::{Batch, Column, ErrorKind, MmapResource, RefResourceView, RefResourceViewMut};
 
-use crate::common::{random_bytes, scratch};
+use crate::common::{self, random_bytes, scratch};
 use crate::{device, hold, stream};
 
 fn staging(bytes: usize) -> TransferOptions {
@@ -69,6 +70,18 @@ fn a_range_leaves_its_surroundings_alone_and_a_short_file_changes_nothing() {
     assert_eq!((error.kind(), error.path()), (ErrorKind::Truncated, Some(&*path)));
     assert_eq!(file_to_device(&path, 0, &mut memory, &staging(0)).unwrap_err().kind(), ErrorKind::InvalidArgument);
     assert_eq!(&stream.download(&memory).unwrap()[..], b"01234bc7");
+}
+
+#[test]
+#[ignore = "needs a CUDA device"]
+fn a_dataset_is_not_edited_under_its_views() {
+    let directory = scratch();
+    let path = directory.path().join("train.resv");
+    common::write(&path, &Batch::new([("x", Column::from(vec![7u8; 1000]))]).unwrap(), 4096);
+    let view = common::open(&path, IoMode::Mmap).unwrap().read(..).unwrap().values::<u8>("x").unwrap();
+    let error = device_to_file(&device().zeroed::<u8>(100).unwrap(), &path, 64, &TransferOptions::new()).unwrap_err();
+    assert_eq!((error.kind(), error.path()), (ErrorKind::InvalidArgument, Some(&*path)));
+    assert_eq!(view[..], [7; 1000]);
 }
 
 #[test]

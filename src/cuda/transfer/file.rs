@@ -36,7 +36,8 @@ pub fn file_to_device<'a, T: Element>(
 /// Writes device memory into a file at `offset`, and makes it durable.
 ///
 /// The file is created if need be, and its other bytes stay. The write is in place, not atomic: for a checkpoint that
-/// must survive a crash halfway, use [`Writer::write_device_array`](crate::Writer::write_device_array).
+/// must survive a crash halfway, use [`Writer::write_device_array`](crate::Writer::write_device_array). A dataset's
+/// file is refused, since views of it may be alive.
 ///
 /// It is fastest from a multiple of 4 KiB, where it can bypass the page cache.
 pub fn device_to_file<'a, T: Element>(

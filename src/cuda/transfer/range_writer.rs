@@ -2,7 +2,7 @@
 #![forbid(unsafe_code)]
 
 use std::fs::File;
-use std::io;
+use std::io::{self, Read};
 use std::ops::Range;
 use std::path::Path;
 use std::sync::OnceLock;
@@ -13,6 +13,9 @@ use crate::{Error, Result};
 
 /// Smaller pieces are best gathered in the page cache.
 const LARGE_PIECE_BYTES: usize = 256 << 10;
+
+/// How a dataset file and a directory's manifest begin.
+const DATASET_SIGNATURES: [&[u8; 8]; 2] = [b"\x89RESV\r\n\x1a", b"\x89RESM\r\n\x1a"];
 
 pub(super) struct RangeWriter<'a> {
     path: &'a Path,
@@ -27,7 +30,8 @@ impl<'a> RangeWriter<'a> {
     pub(super) fn open(path: &'a Path, range: Range<u64>, piece_bytes: usize) -> Result<Self> {
         let is_regular = std::fs::metadata(path).map_or(true, |existing| existing.is_file());
         ensure!(is_regular, InvalidArgument, "not a regular file");
-        let file = File::options().write(true).create(true).truncate(false).open(path)?;
+        let file = File::options().read(true).write(true).create(true).truncate(false).open(path)?;
+        refuse_dataset(&file)?;
         let is_aligned = (range.start as usize | piece_bytes).is_multiple_of(DIRECT_ALIGNMENT);
         let suits_direct = is_aligned && piece_bytes.min((range.end - range.start) as usize) >= LARGE_PIECE_BYTES;
         let direct = suits_direct.then(|| sys::reopen_direct(&file, File::options().write(true))).flatten();
@@ -72,11 +76,35 @@ impl<'a> RangeWriter<'a> {
     }
 }
 
+/// Safe code holds views of mapped datasets, on the ground that nothing edits one. The open file is asked, and not its
+/// name, which may be a link or stand for another file by now.
+fn refuse_dataset(file: &File) -> Result<()> {
+    let mut start = Vec::new();
+    file.take(DATASET_SIGNATURES[0].len() as u64).read_to_end(&mut start)?;
+    let is_dataset = DATASET_SIGNATURES.iter().any(|signature| signature[..] == start);
+    ensure!(!is_dataset, InvalidArgument, "a dataset is never edited in place; write a new one with a Writer");
+    Ok(())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::MallocResource;
     use crate::parallel::for_each;
+
+    #[test]
+    fn no_file_of_a_dataset_is_opened_under_any_name() {
+        let directory = tempfile::tempdir().unwrap();
+        let fixtures = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests");
+        for name in ["fixtures/format-1/arrays.resv", "store/format-1/manifests/00000000000000000001.manifest"] {
+            let path = directory.path().join("weights.bin");
+            let bytes = std::fs::read(fixtures.join(name)).unwrap();
+            std::fs::write(&path, &bytes).unwrap();
+            let error = RangeWriter::open(&path, 4096..8 << 20, 1 << 20).err().unwrap();
+            assert_eq!(error.kind(), crate::ErrorKind::InvalidArgument);
+            assert!(std::fs::read(&path).unwrap() == bytes);
+        }
+    }
 
     #[test]
     fn pieces_land_in_place_and_leave_their_surroundings() {
