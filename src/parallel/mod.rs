@@ -2,6 +2,7 @@
 
 mod cache_lock;
 mod for_each;
+pub(crate) mod ordered;
 mod prefetch;
 mod process;
 
