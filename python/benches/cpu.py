@@ -1,4 +1,4 @@
-"""Warm shuffled epochs against NumPy's best idioms, and the wait after Ctrl-C. Arguments pick cases by name."""
+"""Warm shuffled epochs against NumPy's best idioms, `copy_if`, and the wait after Ctrl-C. Arguments pick cases."""
 
 import os
 import signal
@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
-from timing import check_detects_damage, compare, drain, seconds, wanted
+from timing import Run, check_detects_damage, compare, drain, seconds, wanted
 
 import resview
 
@@ -83,6 +83,24 @@ def token_windows(case: str, directory: Path) -> None:
     race(case, path, len(windows), "sliding_window_view", windows.__getitem__, seq_len=WINDOW)
 
 
+def copy_if(case: str, directory: Path) -> None:
+    calls = 2000
+    values = random.integers(0, 100, 1 << 16, np.int32)
+
+    def repeated(call: Callable[[Any, Any], object], *arguments: Any) -> Run:
+        return lambda: seconds(lambda: drain(call(*arguments) for _ in range(calls)))
+
+    for percent in 1, 50, 99:
+        mask = values < percent
+        if not np.array_equal(resview.copy_if(values, mask), np.compress(mask, values)):
+            raise SystemExit("copy_if differs from compress")
+        contenders = {
+            "resview": repeated(resview.copy_if, values, mask),
+            "NumPy, compress": repeated(np.ndarray.compress, values, mask),
+        }
+        compare(f"{case}, {percent}% kept", calls * len(values) / 1e9, "G items/s", ROUNDS, contenders)
+
+
 def ctrl_c(case: str, directory: Path) -> None:
     endless = np.broadcast_to(np.float32(1), (1 << 30, 64))
     dataset = resview.open(write(directory / "x.resv", endless[: 1 << 20]))
@@ -113,6 +131,7 @@ CASES = {
     "dense: 2M rows of 64 f32": dense,
     "ragged: 500k rows of u16, mean length 512": ragged,
     "windows: 250k of 1,024 u16 tokens": token_windows,
+    "copy_if: 65,536 i32 by mask": copy_if,
     "ctrl-c: time to stop": ctrl_c,
 }
 

@@ -1,5 +1,6 @@
 """Other libraries' arrays on their way in."""
 
+import operator
 import re
 import sys
 from collections.abc import Iterator
@@ -10,7 +11,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _native
-from ._columns import position
 from ._dtypes import exact_array, tag_of
 from ._native import DeviceArray, HostArray
 
@@ -19,6 +19,8 @@ PIECE_BYTES = 4 << 20
 
 _CUDA_DEVICE_TYPES = (2, 13)
 _LEGACY_STREAM = 1
+
+_PLAIN_DTYPES = frozenset(map(np.dtype, "?bBhHiIlLqQefdFD"))
 
 
 def device_ordinal(device: Any) -> int | None:
@@ -41,6 +43,11 @@ def as_array(value: Any) -> NDArray[Any] | DeviceArray:
     if hasattr(value, "__dlpack__") and not hasattr(value, "__arrow_c_array__"):
         return _from_dlpack(value)
     return exact_array(value)
+
+
+def is_plain(value: Any) -> bool:
+    """Whether it is a bare NumPy array of numbers or flags, in this machine's byte order."""
+    return type(value) is np.ndarray and value.dtype in _PLAIN_DTYPES
 
 
 def on_host(value: Any) -> NDArray[Any]:
@@ -79,6 +86,14 @@ def staged(array: NDArray[Any]) -> HostArray:
     return copy
 
 
+def position(index: int, length: int) -> int:
+    """An index from either end, as one from the start."""
+    index = operator.index(index)
+    if not -length <= index < length:
+        raise IndexError(f"row {index} is out of bounds for {length} rows")
+    return index + length if index < 0 else index
+
+
 def staged_indices(indices: Any, length: int) -> HostArray:
     """Indices from either end, as `uint64` from the start."""
     rows = on_host(indices)
@@ -97,10 +112,12 @@ def staged_indices(indices: Any, length: int) -> HostArray:
 
 def borrowed(array: NDArray[Any]) -> HostArray:
     """As `staged`, without the copy if the array is already in that form."""
-    if not (array.size and array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative):
+    flags = array.flags
+    if not (array.size and flags.c_contiguous and flags.aligned and array.dtype.isnative):
         return staged(array)
-    tag = tag_of(array.dtype)
-    return HostArray.borrow(array.reshape(-1).view(np.uint8), tag, array.shape)
+    # NumPy exports no buffer of some other types.
+    buffer = array if array.ndim and is_plain(array) else array.reshape(-1).view(np.uint8)
+    return HostArray.borrow(buffer, tag_of(array.dtype), array.shape)
 
 
 def staged_pieces(array: NDArray[Any]) -> Iterator[HostArray]:

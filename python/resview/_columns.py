@@ -1,7 +1,6 @@
 """Columns that are more than one array: ragged rows, strings, sparse indices and missing values."""
 
 import copy
-import operator
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
@@ -10,6 +9,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from . import _native
+from ._arrays import borrowed, is_plain, position
 from ._dtypes import exact_array
 from ._tensors import as_tensor
 
@@ -107,12 +108,16 @@ class Ragged:
 
     def _take(self, rows: NDArray[np.intp]) -> Self:
         is_tensor = hasattr(self.offsets, "new_tensor")
-        old = np.asarray(self.offsets.cpu() if is_tensor else self.offsets, np.int64)
-        lengths = old[rows + 1] - old[rows]
-        offsets = np.concatenate([[0], np.cumsum(lengths)])
-        items = np.repeat(old[rows] - offsets[:-1], lengths) + np.arange(offsets[-1])
+        offsets = np.asarray(self.offsets.cpu() if is_tensor else self.offsets, np.int64).view(np.uint64)
+        # Values of any other kind are asked for their items by number, so that they keep their type and device.
+        count = len(self.values)
+        is_gathered = is_plain(self.values) and self.values.flags.c_contiguous
+        items = self.values if is_gathered else np.arange(count, dtype=np.min_scalar_type(count))
+        lists = _native.Column(borrowed(items)).nest(borrowed(offsets))
+        taken = _native.take_rows(lists, borrowed(rows))
+        values = taken.values if is_gathered else self.values[taken.values.astype(np.intp)]
         valid = None if self.valid is None else self.valid[rows]
-        return self._over(self.values[items], self.offsets.new_tensor(offsets) if is_tensor else offsets, valid)
+        return self._over(values, self.offsets.new_tensor(taken.offsets) if is_tensor else taken.offsets, valid)
 
     def _over(self, values: Any, offsets: Any, valid: Any) -> Self:
         other = copy.copy(self)
@@ -209,14 +214,6 @@ def _host_array(values: Any) -> NDArray[Any]:
 
 def _are_numbers(items: list[Any]) -> bool:
     return all(isinstance(item, int | float | np.number) for item in items)
-
-
-def position(index: int, length: int) -> int:
-    """An index from either end, as one from the start."""
-    index = operator.index(index)
-    if not -length <= index < length:
-        raise IndexError(f"row {index} is out of bounds for {length} rows")
-    return index + length if index < 0 else index
 
 
 def assemble(values: Any, offsets: list[Any], masks: list[Any], meaning: tuple[str, Any]) -> Any:

@@ -4,11 +4,12 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from . import _native
-from ._arrays import as_array, borrowed, on_host, staged
+from ._arrays import as_array, borrowed, is_plain, on_host, staged
 from ._dataset import Dataset
-from ._native import Column, DeviceArray
+from ._native import DeviceArray
 from ._rows import checked, naming, native_column
 
 
@@ -18,6 +19,9 @@ def copy_if(values: Any, mask: Any) -> Any:
     `values` is an array, filtered along its first dimension, a `Ragged`, or a dict of them. An array on a GPU is
     filtered there, and gives a `DeviceArray`; any other gives a NumPy array.
     """
+    if is_plain(values) and is_plain(mask) and mask.dtype.kind == "b" and mask.ndim == 1 and values.ndim:
+        # The checks below take longer than filtering some ten thousand items.
+        return _filtered_array(values, mask)
     if isinstance(values, Dataset):
         raise TypeError("copy_if filters a batch, such as ds[:]; for a dataset, call take(np.flatnonzero(mask))")
     flags = as_array(mask)
@@ -44,10 +48,15 @@ def _filtered(values: Any, flags: Any) -> Any:
         _check_lengths(len(values), len(flags))
         return _native.filter_on_device(values, flags if isinstance(flags, DeviceArray) else staged(flags))
     column = checked(values)
+    if isinstance(column, np.ndarray) and column.dtype.kind not in "Mm":
+        return _filtered_array(np.asarray(column), on_host(flags))
     _check_lengths(len(column), len(flags))
-    is_plain = isinstance(column, np.ndarray) and column.dtype.kind not in "Mm"
-    source = Column(borrowed(np.asarray(column))) if is_plain else native_column(column, 0, len(flags))
-    return _native.filter_column(source, staged(on_host(flags)))
+    return _native.filter_column(native_column(column, 0, len(flags)), borrowed(on_host(flags)))
+
+
+def _filtered_array(values: NDArray[Any], flags: NDArray[np.bool_]) -> NDArray[Any]:
+    _check_lengths(len(values), len(flags))
+    return _native.filter_array(borrowed(values), borrowed(flags))
 
 
 def _check_lengths(rows: int, flags: int) -> None:

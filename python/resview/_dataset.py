@@ -8,8 +8,7 @@ from typing import Any, Self, Unpack
 import numpy as np
 
 from . import _native
-from ._arrays import staged_indices
-from ._columns import position
+from ._arrays import position, staged_indices
 from ._dtypes import dtype_by_tag
 from ._errors import replaced_since_pickled
 from ._loader import Loader, LoaderOptions

@@ -1,4 +1,4 @@
-//! `copy_if`.
+//! `copy_if`, and taking the rows of a `Ragged`.
 
 use pyo3::prelude::*;
 use resview::compute::{Compute, Cpu, Selection};
@@ -14,6 +14,19 @@ use crate::output::Output;
 pub fn filter_column<'py>(py: Python<'py>, column: &Column, mask: &HostArray) -> PyResult<Bound<'py, PyAny>> {
     let kept = py.detach(|| Cpu::new().filter(&column.0, &Selection::mask(&mask.array.view()?)));
     Output::owned(py).column(kept.or_raise()?)
+}
+
+/// Faster than [`filter_column`], which lists the positions first.
+#[pyfunction]
+pub fn filter_array<'py>(py: Python<'py>, values: &HostArray, mask: &HostArray) -> PyResult<Bound<'py, PyAny>> {
+    let kept = py.detach(|| Cpu::new().filter(&values.array, &Selection::mask(&mask.array.view()?)));
+    Output::owned(py).array(kept.or_raise()?)
+}
+
+#[pyfunction]
+pub fn take_rows<'py>(py: Python<'py>, column: &Column, rows: &HostArray) -> PyResult<Bound<'py, PyAny>> {
+    let taken = py.detach(|| Cpu::new().take(&column.0, &rows.array.view::<i64>()?));
+    Output::owned(py).column(taken.or_raise()?)
 }
 
 #[derive(FromPyObject)]

@@ -196,3 +196,26 @@ def test_copy_if_matches_numpy(path):
         resview.copy_if(everything, [True, False])
     with pytest.raises(TypeError, match="boolean"):
         resview.copy_if(everything, [0, 1, 2])
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        np.arange(600, dtype=np.int32).reshape(300, 2),
+        np.arange(600)[::2],
+        np.arange(300).astype(">u2"),
+        np.arange(300).astype("M8[s]"),
+        np.empty((300, 0)),
+        np.ma.masked_less(np.arange(300), 7),
+        resview.Ragged(np.arange(600), np.arange(301) * 2),
+    ],
+    ids=["matrix", "strided", "big-endian", "times", "no size", "masked", "nested"],
+)
+def test_a_ragged_takes_rows_of_any_values(values):
+    ragged = resview.Ragged(values, [2, 5, 5, 9, 290], np.array([True, False, True, True]))
+    rows = ragged.tolist()
+    for picks in [[3, 0, 0, 1, -2], []]:
+        taken = ragged[np.array(picks, int)]
+        assert taken.tolist() == [rows[pick] for pick in picks]
+        assert type(taken.values) is type(values)
+        assert getattr(taken.values, "dtype", None) == getattr(values, "dtype", None)
