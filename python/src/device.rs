@@ -3,14 +3,13 @@
 use pyo3::exceptions::{PyBufferError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
-use resview::cuda::{Device, Stream, TransferOptions};
+use resview::cuda::{Device, ReturnAddress, Stream, TransferOptions};
 use resview::{Array, Progress};
 
 use crate::dlpack::{self, Capsule};
 use crate::errors::OrRaise;
 use crate::host::{HostArray, numpy_dtype};
 use crate::interrupt::interruptible_if_long;
-use crate::release::{ReturnAddress, UntilDeviceIdle};
 
 /// DLPack's name for the legacy default stream.
 const LEGACY_STREAM: isize = 1;
@@ -101,16 +100,15 @@ impl DeviceArray {
         }
         let copy = copied.then(|| py.detach(|| self.duplicate())).transpose().or_raise()?;
         let array = copy.as_ref().unwrap_or(&self.array);
-        match (stream.unwrap_or(LEGACY_STREAM), &self.returns) {
-            (..=-2, _) => Err(PyValueError::new_err("a stream is -1, 1, 2 or the address of a CUDA stream")),
-            (_, Some(address)) => dlpack::export(py, array, address.on(array.bytes().clone()), capsule),
+        let lent = match (stream.unwrap_or(LEGACY_STREAM), &self.returns) {
+            (..=-2, _) => return Err(PyValueError::new_err("a stream is -1, 1, 2 or the address of a CUDA stream")),
             // The standard rules out 0 as ambiguous, but some consumers pass it for the default stream.
-            (0 | LEGACY_STREAM, None) => {
-                let lent = array.bytes().lend_to(&Stream::default_of(array.device())).or_raise()?;
-                dlpack::export(py, array, lent, capsule)
-            }
-            _ => dlpack::export(py, array, UntilDeviceIdle::new(array.bytes().clone()), capsule),
-        }
+            (0 | LEGACY_STREAM, None) => array.bytes().lend_to(&Stream::default_of(array.device())),
+            // The stream that a consumer names is not enough: CuPy may destroy it before it drops the array, and
+            // PyTorch's `record_stream` ignores memory that came through DLPack.
+            (_, address) => array.bytes().lend_to_all(&address.clone().unwrap_or_default()),
+        };
+        dlpack::export(py, array, lent.or_raise()?, capsule)
     }
 }
 

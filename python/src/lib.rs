@@ -8,7 +8,6 @@ mod dataset;
 mod device;
 mod dlpack;
 mod errors;
-mod fence;
 mod formats;
 mod host;
 mod interrupt;
@@ -17,7 +16,6 @@ mod lock;
 mod options;
 mod output;
 mod ownership;
-mod release;
 mod store;
 mod writer;
 

@@ -7,7 +7,7 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use resview::compute::Scaling;
-use resview::cuda::Device;
+use resview::cuda::{Device, ReleaseQueue};
 use resview::loader::{self, LoaderOptions, Padding, State};
 use resview::{Batch, ErrorKind, Progress, Space};
 
@@ -19,7 +19,6 @@ use crate::interrupt::{SIGNAL_POLL, interruptible};
 use crate::lock::Lock;
 use crate::options::{Optionally, parsed};
 use crate::output::Output;
-use crate::release::Returns;
 
 /// Column, width, whether to truncate, and any fill but zero.
 type PadParts = (String, Option<usize>, bool, Option<Fill>);
@@ -107,7 +106,7 @@ macro_rules! with_loader {
 pub struct Loader {
     loader: Lock<Either>,
     wrap: Option<Py<PyAny>>,
-    returns: Option<Lock<Returns>>,
+    returns: Option<ReleaseQueue>,
     /// The one in the loader's options.
     progress: Progress,
 }
@@ -132,7 +131,7 @@ impl Loader {
             }
             Some(device) => loader::Loader::on_device(&dataset.0, &options, device).map(Either::Device),
         })?;
-        let returns = device.map(|device| Lock::new(Returns::new(device)));
+        let returns = device.map(|_| ReleaseQueue::new());
         Ok(Self { loader: Lock::new(loader), wrap, returns, progress })
     }
 
@@ -213,8 +212,7 @@ impl From<Batch<Device>> for EitherBatch {
 
 impl Loader {
     fn output<'py>(&self, py: Python<'py>, batch: EitherBatch) -> PyResult<Bound<'py, PyDict>> {
-        let returns =
-            self.returns.as_ref().map(|returns| returns.lock(py).map(|mut returns| returns.step())).transpose()?;
+        let returns = self.returns.as_ref().inspect(|queue| queue.step()).map(ReleaseQueue::address);
         let wrap = self.wrap.as_ref().map(|wrap| wrap.bind(py));
         let output = Output { wrap, returns: returns.as_ref(), ..Output::owned(py) };
         match batch {

@@ -3,7 +3,7 @@
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyDict, PyTuple};
-use resview::cuda::Device;
+use resview::cuda::{Device, ReturnAddress};
 use resview::dataset::IoMode;
 use resview::{Array, Batch, Column, Host, LogicalType, Space};
 
@@ -11,7 +11,6 @@ use crate::callback::call;
 use crate::device::DeviceArray;
 use crate::errors::OrRaise;
 use crate::host::HostArray;
-use crate::release::ReturnAddress;
 
 /// How arrays reach Python.
 #[derive(Clone, Copy)]

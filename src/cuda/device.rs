@@ -85,6 +85,10 @@ impl Device {
         check(unsafe { sys::cuCtxSynchronize() }, "waiting for the device")
     }
 
+    pub(super) fn context(self) -> sys::CUcontext {
+        self.0.handle as sys::CUcontext
+    }
+
     pub(crate) fn attribute(self, attribute: sys::CUdevice_attribute) -> Result<i32> {
         let mut value = 0;
         // SAFETY: the call writes one integer.
@@ -95,7 +99,7 @@ impl Device {
     /// Makes the device current on this thread until the guard drops. Every call and drop that needs a context does
     /// this, since it may run on any thread, and must leave another library's current device as it found it.
     pub(crate) fn enter(self) -> Result<Current> {
-        let (own, mut current) = (self.0.handle as sys::CUcontext, ptr::null_mut());
+        let (own, mut current) = (self.context(), ptr::null_mut());
         // SAFETY: the call writes one handle. In a forked child it fails, and so stops whatever was to follow.
         if let Err(error) = check(unsafe { sys::cuCtxGetCurrent(&mut current) }, "finding the current context") {
             return driver::initialise().and(Err(error));

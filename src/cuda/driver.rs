@@ -55,6 +55,18 @@ fn load() -> Result<Process> {
     Ok(Process::current())
 }
 
+type RecordContextEvent = unsafe extern "C" fn(sys::CUcontext, sys::CUevent) -> sys::CUresult;
+
+/// `cuCtxRecordEvent`, which drivers have from CUDA 12.5 on.
+pub(super) fn record_context_event() -> Option<RecordContextEvent> {
+    static FUNCTION: OnceLock<Option<RecordContextEvent>> = OnceLock::new();
+    // SAFETY: the library is the one that `load` opens, it is never closed, and cuda.h gives the symbol this type.
+    *FUNCTION.get_or_init(|| unsafe {
+        let library = std::mem::ManuallyDrop::new(libloading::Library::new(LIBRARY).ok()?);
+        library.get::<RecordContextEvent>("cuCtxRecordEvent").ok().map(|function| *function)
+    })
+}
+
 /// Turns a status into an error that says what was being done.
 #[inline]
 pub(crate) fn check(status: sys::CUresult, doing: &str) -> Result<()> {

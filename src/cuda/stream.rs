@@ -4,7 +4,7 @@ use std::ffi::c_void;
 use std::ptr;
 use std::sync::Arc;
 
-use super::{Device, check, sys};
+use super::{Device, check, driver, sys};
 use crate::Result;
 
 /// A queue of device work that runs in order. Clones are the same queue.
@@ -115,6 +115,16 @@ impl Event {
         let event = Self::new(stream.device())?;
         event.record(stream)?;
         Ok(event)
+    }
+
+    /// An event that passes when the work queued so far on every stream of `device` is done. `None` if the driver is too
+    /// old for that, or refuses. Asking during the capture of a graph fails the capture.
+    pub(crate) fn after_all_work(device: Device) -> Option<Self> {
+        let record = driver::record_context_event()?;
+        let event = Self::new(device).ok()?;
+        let _current = device.enter().ok()?;
+        // SAFETY: the context is retained for the life of the process, and the event is alive and was made in it.
+        unsafe { record(device.context(), event.handle()) }.result().ok().map(|()| event)
     }
 
     /// Moves the event to the present end of `stream`.

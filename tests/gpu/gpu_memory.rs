@@ -1,7 +1,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use resview::cuda::{Device, PinnedResource};
+use resview::cuda::{Device, PinnedResource, ReleaseQueue, ReturnAddress};
 use resview::{ErrorKind, MallocResource, RefResourceView, RefResourceViewMut};
 
 use crate::{device, hold, stream};
@@ -64,6 +64,53 @@ fn lent_memory_lives_until_its_stream_has_passed_the_release() {
         assert!(start.elapsed() < Duration::from_secs(30), "the memory was never released");
         std::thread::yield_now();
     }
+}
+
+#[test]
+#[ignore = "needs a CUDA device"]
+fn memory_lent_to_all_streams_outlives_the_work_on_any() {
+    let stream = stream();
+    for way in ["no queue", "a queue", "a queue that drops unfenced", "a queue that drops fenced", "a dropped queue"] {
+        let mut queue = (way != "no queue").then(ReleaseQueue::new);
+        let address = queue.as_ref().map_or_else(ReturnAddress::default, ReleaseQueue::address);
+        let view = device().zeroed::<u8>(100).unwrap().freeze();
+        let alive = Arc::downgrade(view.resource());
+        let lent = view.slice(10..).lend_to_all(&address).unwrap();
+        assert_eq!(lent.as_ptr(), view.slice(10..).as_ptr());
+        let held = hold(&stream);
+        queue.take_if(|_| way == "a dropped queue");
+        drop((view, lent));
+        queue.take_if(|_| way == "a queue that drops unfenced");
+        (0..100).for_each(|_| queue.iter().for_each(ReleaseQueue::step));
+        queue.take_if(|_| way == "a queue that drops fenced");
+        std::thread::sleep(Duration::from_millis(50));
+        assert_eq!(alive.strong_count(), 1, "{way}");
+        drop(held);
+        let start = Instant::now();
+        while alive.strong_count() > 0 {
+            assert!(start.elapsed() < Duration::from_secs(30), "{way}: the memory was never released");
+            queue.iter().for_each(ReleaseQueue::step);
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs a CUDA device"]
+fn memory_that_returns_to_a_queue_leaves_a_graph_capture_alone() {
+    use cudarc::driver::sys;
+    let queue = ReleaseQueue::new();
+    let lent = device().zeroed::<u8>(8 << 20).unwrap().freeze().lend_to_all(&queue.address()).unwrap();
+    let capturing = stream();
+    let global = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL;
+    // SAFETY: the stream is alive, and device 0's context stays current after it was made.
+    unsafe { sys::cuStreamBeginCapture_v2(capturing.as_raw().cast(), global) }.result().unwrap();
+    drop(lent);
+    std::thread::sleep(Duration::from_millis(50));
+    // SAFETY: as above, and the call writes one handle.
+    unsafe { sys::cuStreamEndCapture(capturing.as_raw().cast(), &mut std::ptr::null_mut()) }.result().unwrap();
+    // The background thread must be done before another test captures.
+    drop(queue);
+    std::thread::sleep(Duration::from_millis(200));
 }
 
 #[test]
