@@ -72,6 +72,8 @@ impl<'a> Sink<'a> {
     }
 
     fn write(&mut self, batch: &Batch) -> Result<()> {
+        // Rows that were read before a cancellation are still on their way, and wide ones take long.
+        self.options.progress.advance(0)?;
         let plan = self.plan.as_deref().expect("an importer plans before it writes");
         let (columns, first_row): (HashMap<&str, &Column>, _) = (batch.columns().collect(), self.writer.rows());
         let column =
