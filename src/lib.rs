@@ -92,9 +92,19 @@ mod compile_fail;
 #[doc = include_str!("../README.md")]
 struct Readme;
 
-#[cfg(doctest)]
-#[doc = include_str!("../docs/views.md")]
-struct ViewsPage;
+/// Makes doctests of the Rust blocks in these pages of the manual.
+#[cfg(all(doctest, feature = "full"))]
+macro_rules! pages {
+    ($($page:ident),*) => {$(
+        #[doc = include_str!(concat!("../docs/", stringify!($page), ".md"))]
+        mod $page {}
+    )*};
+}
+
+#[cfg(all(doctest, feature = "full"))]
+mod manual {
+    pages!(architecture, compute, datasets, formats, interop, loader, views);
+}
 
 pub use batch::{Batch, Column, LogicalType, TimeUnit};
 pub use dataset::{Dataset, Writer};
