@@ -134,9 +134,16 @@ impl Error {
     }
 
     /// Adds what to do about it.
-    #[cfg(feature = "formats")]
+    #[cfg(any(feature = "formats", feature = "arrow-60"))]
     pub(crate) fn with_advice(mut self, advice: &str) -> Self {
         self.0.cause = format!("{}; {advice}", self.0.cause);
+        self
+    }
+
+    /// Forgets the file, for a caller that knows one that is more to blame.
+    #[cfg(feature = "formats")]
+    pub(crate) fn without_file(mut self) -> Self {
+        self.0.path = None;
         self
     }
 

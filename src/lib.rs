@@ -106,7 +106,7 @@ mod manual {
     pages!(architecture, compute, datasets, formats, interop, loader, views);
 }
 
-pub use batch::{Batch, Column, LogicalType, TimeUnit};
+pub use batch::{Batch, Categories, Column, LogicalType, TimeUnit};
 pub use dataset::{Dataset, Writer};
 pub use element::{Bool, DType, Element, F8E4M3, F8E5M2};
 pub use error::{Error, ErrorKind, Result};

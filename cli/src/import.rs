@@ -39,7 +39,7 @@ pub(crate) struct ImportArguments {
     /// Join numeric columns into one matrix column
     #[arg(long, value_name = "NAME=A,B", value_parser = assignment, help_heading = "Columns")]
     stack: Vec<(String, String)>,
-    /// Store columns as another type, such as f32 or u16; a value that does not fit is an error
+    /// Store columns as another type, such as f32, u16 or category; a value that does not fit is an error
     #[arg(long, value_name = "A,B=TYPE", value_parser = casts, help_heading = "Columns")]
     cast: Vec<Casts>,
     /// Store a column or named array under another name; other options use the old one
@@ -102,7 +102,8 @@ pub(crate) struct ImportArguments {
     width: Option<u64>,
 }
 
-type Casts = Vec<(String, DType)>;
+/// No type stands for categories.
+type Casts = Vec<(String, Option<DType>)>;
 
 fn assignment(text: &str) -> Result<(String, String), &'static str> {
     let (left, right) = text.split_once('=').ok_or("it lacks an equals sign")?;
@@ -120,7 +121,8 @@ fn casts(text: &str) -> Result<Casts, String> {
         if ["text", "str", "string"].contains(&dtype) {
             return Err("--text keeps a column as text".to_owned());
         }
-        let dtype: DType = dtype.parse().map_err(|error: resview::Error| error.to_string())?;
+        let dtype =
+            (dtype != "category").then(|| dtype.parse::<DType>()).transpose().map_err(|error| error.to_string())?;
         casts.extend(waiting.drain(..).chain([name.to_owned()]).map(|name| (name, dtype)));
     }
     if waiting.is_empty() { Ok(casts) } else { Err("name the columns and their type, as in x=f32".to_owned()) }
@@ -166,7 +168,10 @@ impl ImportArguments {
         options = with(options, self.width, ImportOptions::width);
         options = self.stack.iter().fold(options, |options, (name, members)| options.stack(name, names(&[members])));
         options = self.rename.iter().fold(options, |options, (old, new)| options.rename(old, new));
-        self.cast.iter().flatten().fold(options, |options, (name, dtype)| options.cast(name, *dtype))
+        self.cast.iter().flatten().fold(options, |options, (name, dtype)| match dtype {
+            Some(dtype) => options.cast(name, *dtype),
+            None => options.cast_to_category(name, None),
+        })
     }
 }
 

@@ -4,7 +4,7 @@ use std::io::Write;
 
 use indicatif::{HumanBytes, HumanCount};
 use resview::dataset::{ArrayInfo, Field, Metadata};
-use resview::{Dataset, Result};
+use resview::{Categories, Dataset, Result};
 
 use crate::json::Text;
 use crate::terminal::{counted, printable, write_table};
@@ -49,8 +49,10 @@ pub(crate) fn run(dataset: &Dataset, as_json: bool, out: &mut impl Write) -> Res
     ];
     write_table(out, "", &facts.map(|(name, value)| vec![name.to_owned(), value]))?;
     let row = |name: &str, value: String| vec![printable(name), printable(value)];
-    let sections: [(&str, Vec<Vec<String>>); 3] = [
+    let names = |field: &Field| Some(row(field.name(), shortened(&names_json(field.logical_type().categories()?))));
+    let sections: [(&str, Vec<Vec<String>>); 4] = [
         ("columns", fields.iter().map(|field| row(field.name(), field.type_name())).collect()),
+        ("categories", fields.iter().filter_map(names).collect()),
         (
             "named arrays",
             arrays.iter().map(|array| row(array.name(), format!("{}{:?}", array.dtype(), array.shape()))).collect(),
@@ -77,7 +79,7 @@ fn joined<T>(items: impl IntoIterator<Item = T>, json: impl Fn(T) -> String) -> 
 
 fn field_json(field: &Field) -> String {
     format!(
-        r#"{{"name":{},"type":{},"dtype":"{}","shape":[{}],"ragged_depth":{},"nullable":[{}],"logical_type":{},"metadata":{}}}"#,
+        r#"{{"name":{},"type":{},"dtype":"{}","shape":[{}],"ragged_depth":{},"nullable":[{}],"logical_type":{},"categories":{},"metadata":{}}}"#,
         Text(field.name()),
         Text(&field.type_name()),
         field.dtype(),
@@ -85,8 +87,13 @@ fn field_json(field: &Field) -> String {
         field.depth(),
         joined(0..=field.depth(), |level| field.is_nullable(level).to_string()),
         Text(&field.logical_type().to_string()),
+        field.logical_type().categories().map_or_else(|| "null".to_owned(), names_json),
         metadata_json(field.metadata())
     )
+}
+
+fn names_json(categories: &Categories) -> String {
+    format!("[{}]", joined(categories.names(), |name| Text(name).to_string()))
 }
 
 fn array_json(array: &ArrayInfo) -> String {

@@ -96,6 +96,9 @@ fn write_element(f: &mut Formatter<'_>, dtype: DType, logical_type: &LogicalType
     let mut pair = |part: DType| {
         write_list(f, 0..2, |f, half| write_element(f, part, logical_type, &bytes[half * part.size()..][..part.size()]))
     };
+    if let Some(name) = logical_type.categories().and_then(|categories| categories.name(code(bytes))) {
+        return Text(name).fmt(f);
+    }
     match dtype {
         DType::Complex64 => pair(DType::F32),
         DType::Complex128 => pair(DType::F64),
@@ -116,6 +119,11 @@ fn write_element(f: &mut Formatter<'_>, dtype: DType, logical_type: &LogicalType
         DType::F64 => write_float(f, read::<f64>(bytes)),
         _ => write_bytes(f, bytes),
     }
+}
+
+/// A little-endian integer of any width, which is not negative.
+fn code(bytes: &[u8]) -> usize {
+    bytes.iter().rev().fold(0, |code, &byte| code << 8 | usize::from(byte))
 }
 
 /// The shortest digits that read back as the same float. JSON has no number for the rest, so they are strings.

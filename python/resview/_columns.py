@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from . import _native
 from ._arrays import borrowed, is_plain, position
 from ._dtypes import exact_array
+from ._meanings import remembering
 from ._tensors import as_tensor
 
 
@@ -216,7 +217,9 @@ def _are_numbers(items: list[Any]) -> bool:
     return all(isinstance(item, int | float | np.number) for item in items)
 
 
-def assemble(values: Any, offsets: list[Any], masks: list[Any], meaning: tuple[str, Any]) -> Any:
+def assemble(
+    values: Any, offsets: list[Any], masks: list[Any], meaning: tuple[str, Any], extra: _native.Meaning | None
+) -> Any:
     """A column from its buffers. Levels come outermost first, and the last mask is that of the values."""
     kind, detail = meaning
     present = masks.pop()
@@ -227,6 +230,7 @@ def assemble(values: Any, offsets: list[Any], masks: list[Any], meaning: tuple[s
             missing = np.empty(values.shape, bool)
             missing.T[...] = ~present
             values = np.ma.MaskedArray(values, missing)
+        values = remembering(values, extra)
     elif present is not None:
         values = Masked(values, present)
     if kind == "text":

@@ -37,6 +37,12 @@ class Field:
     """The number of ragged levels. Text has one."""
     nullable: bool
     metadata: dict[str, str]
+    categories: tuple[str, ...] | None = None
+    """For a column of categories, the name of each code."""
+    ordered: bool = False
+    """Whether the categories rise in rank."""
+    zone: str | None = None
+    """For a column of instants, the time zone to show them in."""
 
     def __repr__(self) -> str:
         return f"{self.name if self.name.isprintable() else repr(self.name)}: {self.type}"
@@ -92,8 +98,8 @@ class Dataset:
     def schema(self) -> dict[str, Field]:
         """The columns by name, in order."""
         return {
-            name: Field(name, words, dtype_by_tag(tag), tuple(shape), depth, nullable, metadata)
-            for name, words, tag, shape, depth, nullable, metadata in self._handle.fields()
+            name: Field(name, words, dtype_by_tag(tag), tuple(shape), depth, nullable, metadata, *_parts(meaning))
+            for name, words, tag, shape, depth, nullable, metadata, meaning in self._handle.fields()
         }
 
     @property
@@ -221,6 +227,10 @@ def reopen(how: tuple[str, IoMode, bool], content_id: str, columns: list[str] | 
     if dataset.id != content_id:
         raise replaced_since_pickled(dataset.path)
     return dataset if columns is None else dataset.select(columns)
+
+
+def _parts(meaning: _native.Meaning | None) -> tuple[tuple[str, ...] | None, bool, str | None]:
+    return (None, False, None) if meaning is None else (meaning.categories, meaning.ordered, meaning.zone)
 
 
 def _split(batch: Batch) -> list[Batch]:

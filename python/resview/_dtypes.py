@@ -71,6 +71,15 @@ def tag_named(dtype: Any) -> int:
     return tag_of(np.dtype(dtype))
 
 
+def categories_named(dtype: Any) -> tuple[list[str] | None, bool] | None:
+    """The names, if given, and whether they are ordered, for "category", a list of names or pandas' dtype."""
+    if isinstance(dtype, list | tuple):
+        return list(map(str, dtype)), False
+    if type(dtype).__name__ == "CategoricalDtype":
+        return None if dtype.categories is None else list(map(str, dtype.categories)), bool(dtype.ordered)
+    return (None, False) if isinstance(dtype, str) and dtype == "category" else None
+
+
 def exact_array(value: Any) -> NDArray[Any]:
     """As `np.asarray`, which would round integers that fit no one type, and wrap times of mixed units."""
     array = np.asarray(value)

@@ -6,7 +6,7 @@ from typing import Any
 
 from . import _native
 from ._dataset import Dataset
-from ._dtypes import tag_named
+from ._dtypes import categories_named, tag_named
 from ._options import Path, absolute, count, names, paths
 
 Names = str | Iterable[str]
@@ -56,8 +56,10 @@ def import_files(
         columns: The columns or arrays to keep. Here and below a name may be a pattern: "pixel*" or "f0..f99".
         stack: Matrix columns to make, each from numeric columns side by side.
         cast: The dtype to store a column as. A value that does not fit is an error.
+            "category" makes codes for the sorted values, and a list of names or a `pandas.CategoricalDtype` for those.
         rename: New names for columns or arrays, by their old names, which the other options use.
         text: Columns of CSV, JSON Lines or folders to keep as text, whatever they look like.
+            From Parquet and Arrow, it makes text of categories and decimals.
         as_columns: Makes arrays the columns of one table, not named arrays.
         dtype: The element type of bare token files.
         encoding, skip_rows, skip_footer: The encoding of text, and lines to skip at either end of each file.
@@ -74,7 +76,8 @@ def import_files(
         "split": None if split is None else str(split),
         "columns": None if columns is None else names(columns),
         "stack": [(name, names(members)) for name, members in (stack or {}).items()],
-        "cast": [(name, tag_named(to)) for name, to in (cast or {}).items()],
+        "cast": [(name, tag_named(to)) for name, to in (cast or {}).items() if not categories_named(to)],
+        "categories": [(name, *found) for name, to in (cast or {}).items() if (found := categories_named(to))],
         "rename": list((rename or {}).items()),
         "text": names(text),
         "as_columns": as_columns,

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,10 +13,23 @@ from . import _native
 from ._arrays import PIECE_BYTES, on_host, staged
 from ._columns import Binary, Masked, Ragged, SparseIndices, Text
 from ._dtypes import exact_array, tag_of
-from ._native import Column
+from ._meanings import bare, meaning_of
+from ._native import Column, Meaning
+
+
+@dataclass(frozen=True)
+class _Meant:
+    """Codes with their names, or instants with their zone."""
+
+    values: "Checked"
+    meaning: Meaning
+
+    def __len__(self) -> int:
+        return len(self.values)
+
 
 # A column that `checked` has passed. Each can be cut into pieces.
-Checked = NDArray[Any] | Masked | Ragged | Column
+Checked = NDArray[Any] | Masked | Ragged | _Meant | Column
 
 
 @contextmanager
@@ -96,6 +110,9 @@ def checked(value: Any, like: Any = None) -> Checked:
         return Masked(values, _checked_mask(value.valid, len(values)))
     if isinstance(value, list | tuple):
         return _from_list(list(value), like)
+    if meaning := meaning_of(value):
+        return _Meant(checked(bare(value)), meaning)
+    value = _as_series(value)
     if _is_arrow(value):
         return _native.column_from_arrow(value)
     array = on_host(value)
@@ -116,6 +133,8 @@ def checked(value: Any, like: Any = None) -> Checked:
 def native_column(column: Checked, start: int, stop: int) -> Column:
     if isinstance(column, Column):
         return column.copy_rows(start, stop)
+    if isinstance(column, _Meant):
+        return native_column(column.values, start, stop).remembering(column.meaning)
     if isinstance(column, Masked):
         return native_column(column.values, start, stop).with_validity(staged(column.valid[start:stop]))
     if isinstance(column, np.ndarray):
@@ -142,7 +161,15 @@ def _native_values(values: NDArray[Any]) -> Column:
 def _nbytes(column: Checked) -> int:
     if isinstance(column, Ragged):
         return _nbytes(column.values) + int(column.offsets.nbytes)
-    return _nbytes(column.values) if isinstance(column, Masked) else column.nbytes
+    return _nbytes(column.values) if isinstance(column, Masked | _Meant) else column.nbytes
+
+
+def _as_series(value: Any) -> Any:
+    """pandas' indexes and arrays give up their categories, zones and periods only as a series."""
+    pandas = sys.modules.get("pandas")
+    if pandas and isinstance(value, pandas.Index | pandas.api.extensions.ExtensionArray):
+        return value if isinstance(value.dtype, np.dtype) else pandas.Series(value)
+    return value
 
 
 def _is_arrow(value: Any) -> bool:
@@ -194,8 +221,10 @@ def _from_list(items: list[Any], like: Any) -> Checked:
         kinds, present = {"number"}, [on_host(item)[()] for item in present]
     if len(kinds) > 1 and kinds != {"list", "array"}:
         raise TypeError(f"the rows are a mix of {' and '.join(sorted(kinds))}")
+    if not items and like is None:
+        raise ValueError("an empty list has no type; pass an empty array, or first write rows that have values")
     if not present and like is None:
-        raise ValueError("a list with no values has no type; pass an empty array, or first write rows that have values")
+        return Masked(np.zeros(len(items)), valid)
     kind = max(kinds) if kinds else _kind_like(like)
 
     if kind == "number" or (isinstance(like, np.ndarray) and like.ndim > 1):
@@ -217,7 +246,8 @@ def _from_list(items: list[Any], like: Any) -> Checked:
     inner = like.values if isinstance(like, Ragged) else None
     if kind == "array":
         return Ragged(checked(_joined([on_host(item) for item in present]), inner), offsets, valid)
-    return Ragged(_from_list([entry for item in present for entry in item], inner), offsets, valid)
+    entries = [entry for item in present for entry in item]
+    return Ragged(_from_list(entries, inner) if entries or inner is not None else np.zeros(0), offsets, valid)
 
 
 def _kind_of(kind: type) -> str:

@@ -1,7 +1,6 @@
 """Writing datasets."""
 
 import os
-import re
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -87,8 +86,7 @@ class Writer:
         if isinstance(rows, Mapping):
             self._write_pieces(pieces(checked_columns(rows, self._empty)))
         elif hasattr(rows, "__arrow_c_stream__"):
-            batches = map(_without_unnamed_index, _native.ArrowBatches(rows))
-            self._write_pieces(piece for columns in batches for piece in pieces(columns))
+            self._write_pieces(piece for columns in _native.ArrowBatches(rows) for piece in pieces(dict(columns)))
         else:
             raise TypeError(f"rows are a dict of columns, an Arrow table or a sparse matrix, not {type(rows).__name__}")
 
@@ -96,7 +94,9 @@ class Writer:
         with self._whole_or_nothing():
             for piece in pieces:
                 self._handle.write(piece)
-                self._empty = self._empty or {name: column.empty() for name, column in piece}
+                if len(self._empty) < len(piece):
+                    new = [(name, column) for name, column in piece if name not in self._empty]
+                    self._empty |= {name: column.empty() for name, column in new if not column.is_untyped}
 
     @contextmanager
     def _whole_or_nothing(self) -> Iterator[None]:
@@ -161,11 +161,6 @@ class Writer:
     def __repr__(self) -> str:
         state = "closed" if self._closed or self._failed else f"{self.rows:,} rows"
         return f"<resview.{type(self).__name__} {self._path!r}, {state}>"
-
-
-def _without_unnamed_index(columns: list[tuple[str, Column]]) -> dict[str, Column]:
-    """pandas adds its index as a column once a frame has been filtered or shuffled."""
-    return {name: column for name, column in columns if not re.fullmatch(r"__index_level_\d+__", name)}
 
 
 class PartWriter(Writer):

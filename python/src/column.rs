@@ -2,10 +2,11 @@
 
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
-use resview::{Batch, Bool, LogicalType, TimeUnit};
+use resview::{Batch, Bool, DType, LogicalType, TimeUnit};
 
 use crate::errors::OrRaise;
 use crate::host::HostArray;
+use crate::meaning::Meaning;
 use crate::output::Output;
 
 #[pyclass(frozen, module = "resview._native")]
@@ -48,6 +49,24 @@ impl Column {
             },
         };
         self.map(py, |column| column.with_logical_type(logical_type))
+    }
+
+    fn remembering(&self, py: Python<'_>, meaning: &Meaning) -> PyResult<Self> {
+        self.map(py, |column| {
+            let logical_type = meaning.added_to(column.logical_type());
+            column.with_logical_type(logical_type)
+        })
+    }
+
+    /// Whether it is `f64` only for want of a value.
+    #[getter]
+    fn is_untyped(&self) -> bool {
+        let column = &self.0;
+        let is_blank = match column.validity(column.depth()) {
+            Some(present) => !present.iter().any(|flag| flag.get()),
+            None => column.rows() > 0 && column.values().shape() == [0],
+        };
+        is_blank && column.values().dtype() == DType::F64
     }
 
     /// A copy of some rows.

@@ -13,14 +13,16 @@ use crate::errors::OrRaise;
 use crate::host::HostArray;
 use crate::interrupt::{interruptible, interruptible_if_long};
 use crate::lock::Lock;
+use crate::meaning::Meaning;
 use crate::options::open_options;
 use crate::output::Output;
 
 /// The least that a random read of a cold row costs, in bytes of sequential reading.
 const RANDOM_READ_BYTES: u64 = 16 << 10;
 
-/// Name, type in words, type tag, item shape, ragged depth, whether any level is nullable, and metadata.
-type FieldParts = (String, String, u16, Vec<usize>, usize, bool, Metadata);
+/// Name, type in words, type tag, item shape, ragged depth, whether any level is nullable, metadata, and any
+/// categories or zone.
+type FieldParts = (String, String, u16, Vec<usize>, usize, bool, Metadata, Option<Meaning>);
 
 #[pyclass(frozen, module = "resview._native")]
 pub struct Dataset(pub resview::Dataset, IoMode);
@@ -60,7 +62,17 @@ impl Dataset {
         let parts = |field: &Field| {
             let nullable = (0..=field.depth()).any(|level| field.is_nullable(level));
             let (name, shape) = (field.name().to_owned(), field.item_shape().to_vec());
-            (name, field.type_name(), field.dtype().tag(), shape, field.depth(), nullable, field.metadata().clone())
+            let meaning = Meaning::of(field.logical_type());
+            (
+                name,
+                field.type_name(),
+                field.dtype().tag(),
+                shape,
+                field.depth(),
+                nullable,
+                field.metadata().clone(),
+                meaning,
+            )
         };
         self.0.schema().fields().iter().map(parts).collect()
     }

@@ -26,6 +26,7 @@ pub struct ImportSettings {
     rename: Vec<(String, String)>,
     stack: Vec<(String, Vec<String>)>,
     cast: Vec<(String, u16)>,
+    categories: Vec<(String, Option<Vec<String>>, bool)>,
     text: Vec<String>,
     as_columns: bool,
     dtype: Option<u16>,
@@ -74,6 +75,10 @@ impl ImportSettings {
         }
         for (column, new_name) in self.rename {
             options = options.rename(column, new_name);
+        }
+        for (column, names, is_ordered) in self.categories {
+            let names = names.map(resview::Categories::new).transpose().or_raise()?;
+            options = options.cast_to_category(column, names.map(|names| names.ordered(is_ordered)));
         }
         for (column, tag) in self.cast {
             options = options.cast(column, dtype_of(tag)?);

@@ -13,6 +13,7 @@ mod host;
 mod interrupt;
 mod loader;
 mod lock;
+mod meaning;
 mod options;
 mod output;
 mod ownership;
@@ -32,6 +33,7 @@ mod _native {
         formats::{ArrayFile, export, import_files, run_command},
         host::{HostArray, parse_dtype},
         loader::Loader,
+        meaning::Meaning,
         store::{commit, open_or_build, vacuum},
         writer::Writer,
     };

@@ -11,6 +11,7 @@ use crate::callback::call;
 use crate::device::DeviceArray;
 use crate::errors::OrRaise;
 use crate::host::HostArray;
+use crate::meaning::Meaning;
 
 /// How arrays reach Python.
 #[derive(Clone, Copy)]
@@ -141,7 +142,10 @@ impl Outline {
         let values = next();
         let py = values.py();
         let meaning = meaning(py, &self.logical_type)?;
-        call(ASSEMBLE.import(py, "resview._columns", "assemble")?, (values, offsets, masks, meaning))
+        call(
+            ASSEMBLE.import(py, "resview._columns", "assemble")?,
+            (values, offsets, masks, meaning, Meaning::of(&self.logical_type)),
+        )
     }
 }
 

@@ -2,7 +2,8 @@
 
 use std::ops::{Range, RangeBounds};
 
-use super::{ColumnBuilder, LogicalType};
+use super::vocabulary::with_shared_names;
+use super::{Categories, ColumnBuilder, LogicalType};
 use crate::error::{ensure, err};
 use crate::view::resolve_range;
 use crate::{Array, Bool, Element, Host, RefResourceView, Result, Space};
@@ -180,14 +181,27 @@ impl Column {
         Ok(column)
     }
 
-    /// Says what the values mean. Fails if they cannot mean that, as with text that is not UTF-8 or a sparse
-    /// index outside the width.
+    /// Says what the values mean. Fails if they cannot mean that, as with text that is not UTF-8, a sparse
+    /// index outside the width or a code without a name.
     pub fn with_logical_type(self, logical_type: LogicalType) -> Result<Self> {
         logical_type.check_fits(self.values.dtype(), self.item_shape(), self.depth())?;
-        if let Some(offsets) = self.offsets.last() {
-            logical_type.check_values(self.values.dtype(), self.values.bytes(), offsets)?;
+        let offsets = self.offsets.last().map_or(&[][..], |offsets| offsets);
+        logical_type.check_values(self.values.dtype(), self.values.bytes(), offsets)?;
+        if logical_type.categories().is_some_and(Categories::is_empty) && !self.values.is_empty() {
+            let has_values = self.validity(self.depth()).is_none_or(|present| present.iter().any(|flag| flag.get()));
+            ensure!(!has_values, ValueOutOfRange, "there are codes, but no categories");
         }
-        Ok(Self { logical_type, ..self })
+        Ok(self.labelled(logical_type))
+    }
+
+    /// For a type that is known to fit the values.
+    pub(crate) fn labelled(self, logical_type: LogicalType) -> Self {
+        Self { logical_type, ..self }
+    }
+
+    /// The same lists and masks over as many other items, whose missing ones are blank.
+    pub(crate) fn over(&self, values: Array, logical_type: LogicalType) -> Self {
+        Self::from_parts(values, self.offsets.clone(), self.validity.clone(), logical_type)
     }
 
     /// Whether a row is present.
@@ -230,8 +244,10 @@ impl Column {
         Ok(self.is_valid(row).then_some(text))
     }
 
-    /// The rows of several columns of one type, copied end to end.
+    /// The rows of several columns of one type, copied end to end. Categories get the names of all.
     pub fn concat(parts: &[Self]) -> Result<Self> {
+        let recoded = with_shared_names(parts)?;
+        let parts = recoded.as_deref().unwrap_or(parts);
         let first = parts.first().ok_or_else(|| err!(InvalidArgument, "there are no columns to join"))?;
         ensure!(
             parts.iter().all(|part| part.has_type_of(first)),

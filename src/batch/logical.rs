@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use super::Categories;
 use crate::error::{ensure, err};
 use crate::{DType, Element, Result};
 
@@ -39,12 +40,20 @@ pub enum LogicalType {
     Duration(TimeUnit),
     /// Ragged integer column indices, from 0, of a sparse matrix of this width.
     SparseIndices(u64),
+    /// Integer codes, from 0, that stand for these names. A [`Writer`](crate::Writer) changes codes as it must to keep
+    /// one code for each name.
+    Category(Categories),
 }
 
 impl LogicalType {
+    /// The names, if the values are their codes.
+    pub fn categories(&self) -> Option<&Categories> {
+        if let Self::Category(categories) = self { Some(categories) } else { None }
+    }
+
     /// Fails unless the type can describe a column of this form.
     pub(crate) fn check_fits(&self, dtype: DType, item_shape: &[usize], depth: usize) -> Result<()> {
-        use DType::{I8, I16, I32, I64, U8, U16, U32, U64};
+        use DType::{I32, I64, U8};
         let ragged_scalars = depth > 0 && item_shape.is_empty();
         let (fits, needs) = match self {
             Self::Plain => return Ok(()),
@@ -56,9 +65,8 @@ impl LogicalType {
             Self::Timestamp(..) | Self::Date(_) | Self::Time(_) | Self::Duration(_) => {
                 (matches!(dtype, I32 | I64), "i32 or i64 values")
             }
-            Self::SparseIndices(_) => {
-                (matches!(dtype, U8 | U16 | U32 | U64 | I8 | I16 | I32 | I64) && ragged_scalars, "ragged integers")
-            }
+            Self::SparseIndices(_) => (dtype.is_integer() && ragged_scalars, "ragged integers"),
+            Self::Category(_) => (dtype.is_integer(), "integers"),
         };
         ensure!(fits, TypeMismatch, "{self} needs {needs}, not {dtype} {item_shape:?} at ragged depth {depth}");
         Ok(())
@@ -66,19 +74,24 @@ impl LogicalType {
 
     /// Fails unless aligned values of a form that [fits](Self::check_fits), under their innermost offsets, can mean this.
     pub(crate) fn check_values(&self, dtype: DType, values: &[u8], offsets: &[u64]) -> Result<()> {
-        match (self, dtype) {
-            (Self::Text, _) => check_utf8(values, offsets),
-            (Self::SparseIndices(width), DType::U8) => check_indices::<u8>(values, *width),
-            (Self::SparseIndices(width), DType::U16) => check_indices::<u16>(values, *width),
-            (Self::SparseIndices(width), DType::U32) => check_indices::<u32>(values, *width),
-            (Self::SparseIndices(width), DType::U64) => check_indices::<u64>(values, *width),
-            (Self::SparseIndices(width), DType::I8) => check_indices::<i8>(values, *width),
-            (Self::SparseIndices(width), DType::I16) => check_indices::<i16>(values, *width),
-            (Self::SparseIndices(width), DType::I32) => check_indices::<i32>(values, *width),
-            (Self::SparseIndices(width), DType::I64) => check_indices::<i64>(values, *width),
+        match self {
+            Self::Text => check_utf8(values, offsets),
+            Self::SparseIndices(width) => match first_outside(dtype, values, *width) {
+                Some(index) => Err(err!(ValueOutOfRange, "sparse index {index} lies outside the width of {width}")),
+                None => Ok(()),
+            },
+            // A missing value is 0, also where there are no names.
+            Self::Category(names) => match first_outside(dtype, values, names.len().max(1) as u64) {
+                Some(code) => Err(unnamed_code(code, names.len())),
+                None => Ok(()),
+            },
             _ => Ok(()),
         }
     }
+}
+
+pub(super) fn unnamed_code(code: impl fmt::Display, names: usize) -> crate::Error {
+    err!(ValueOutOfRange, "code {code} has no name: there are {names} categories")
 }
 
 fn check_utf8(bytes: &[u8], offsets: &[u64]) -> Result<()> {
@@ -90,13 +103,23 @@ fn check_utf8(bytes: &[u8], offsets: &[u64]) -> Result<()> {
     Err(err!(Malformed, "string {} is not UTF-8", bad.unwrap_or(0)))
 }
 
-fn check_indices<T: Element + Ord + Into<i128>>(values: &[u8], width: u64) -> Result<()> {
-    let indices: &[T] = if values.is_empty() { &[] } else { bytemuck::cast_slice(values) };
-    for index in [indices.iter().copied().min(), indices.iter().copied().max()].into_iter().flatten().map(T::into) {
-        let fits = (0..i128::from(width)).contains(&index);
-        ensure!(fits, ValueOutOfRange, "sparse index {index} lies outside the width of {width}");
+/// The least or the greatest of some integers, if it lies outside `0..end`.
+fn first_outside(dtype: DType, values: &[u8], end: u64) -> Option<i128> {
+    fn extremes<T: Element + Ord + Into<i128>>(values: &[u8]) -> Option<[i128; 2]> {
+        let integers: &[T] = if values.is_empty() { &[] } else { bytemuck::cast_slice(values) };
+        Some([integers.iter().copied().min()?.into(), integers.iter().copied().max()?.into()])
     }
-    Ok(())
+    let extremes = match dtype {
+        DType::U8 => extremes::<u8>,
+        DType::U16 => extremes::<u16>,
+        DType::U32 => extremes::<u32>,
+        DType::U64 => extremes::<u64>,
+        DType::I8 => extremes::<i8>,
+        DType::I16 => extremes::<i16>,
+        DType::I32 => extremes::<i32>,
+        _ => extremes::<i64>,
+    };
+    extremes(values)?.into_iter().find(|integer| !(0..i128::from(end)).contains(integer))
 }
 
 impl fmt::Display for TimeUnit {
@@ -123,6 +146,8 @@ impl fmt::Display for LogicalType {
             Self::Time(unit) => write!(f, "time[{unit}]"),
             Self::Duration(unit) => write!(f, "duration[{unit}]"),
             Self::SparseIndices(width) => write!(f, "sparse indices[{width}]"),
+            Self::Category(names) if names.is_ordered() => write!(f, "ordered category[{}]", names.len()),
+            Self::Category(names) => write!(f, "category[{}]", names.len()),
         }
     }
 }

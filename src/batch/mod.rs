@@ -1,11 +1,17 @@
 //! Rows in memory: columns that may be ragged or have missing values, and batches of named columns.
 
 mod builder;
+mod categories;
 mod column;
+pub(crate) mod integers;
 mod logical;
+pub(crate) mod reconcile;
 pub(crate) mod schema;
+pub(crate) mod times;
+pub(crate) mod vocabulary;
 
 pub(crate) use builder::ColumnBuilder;
+pub use categories::Categories;
 pub use column::Column;
 pub(crate) use column::{MAX_RAGGED_DEPTH, check_offsets, starting_at_zero};
 pub use logical::{LogicalType, TimeUnit};

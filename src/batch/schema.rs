@@ -148,11 +148,16 @@ impl Field {
         ))
     }
 
-    /// Fails unless `column` has this field's type. Masks are no part of that.
-    pub(crate) fn check_describes<S: Space>(&self, column: &Column<S>) -> Result<()> {
+    /// Whether `column` has this field's type. Masks are no part of that.
+    pub(crate) fn describes<S: Space>(&self, column: &Column<S>) -> bool {
         let values = column.values();
         let theirs = (values.dtype(), values.struct_name(), column.item_shape(), column.depth(), column.logical_type());
-        if theirs == (self.dtype, self.struct_name(), self.item_shape(), self.depth, &self.logical_type) {
+        theirs == (self.dtype, self.struct_name(), self.item_shape(), self.depth, &self.logical_type)
+    }
+
+    /// Fails unless the field [describes](Self::describes) `column`.
+    pub(crate) fn check_describes<S: Space>(&self, column: &Column<S>) -> Result<()> {
+        if self.describes(column) {
             return Ok(());
         }
         let (found, expected) = (Self::of("", column).type_name(), self.type_name());
@@ -240,7 +245,11 @@ impl Schema {
     }
 
     pub(crate) fn position(&self, name: &str) -> Result<usize> {
-        self.positions.get(name).copied().ok_or_else(|| unknown_column(name, self.fields.iter().map(Field::name)))
+        self.find(name).ok_or_else(|| unknown_column(name, self.fields.iter().map(Field::name)))
+    }
+
+    pub(crate) fn find(&self, name: &str) -> Option<usize> {
+        self.positions.get(name).copied()
     }
 
     /// Changes one field, keeping its name, unless the result contradicts itself.

@@ -26,6 +26,7 @@ mod directory;
 mod files;
 mod reader;
 mod scan;
+mod typed_writer;
 mod vacuum;
 mod writer;
 

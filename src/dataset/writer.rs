@@ -2,11 +2,12 @@
 
 use std::path::Path;
 
-use super::directory::{NewPart, arranged_like};
+use super::directory::NewPart;
+use super::typed_writer::TypedWriter;
 use super::{ArraySink, ContentId, Part, Schema, WriteOptions};
 use crate::disk::StagedFile;
 use crate::error::{InFile, err};
-use crate::file::{FileSummary, FileWriter};
+use crate::file::FileSummary;
 use crate::{Array, Batch, DType, Progress, Result};
 
 /// Streams rows and named arrays into a dataset, holding about one page in memory.
@@ -17,11 +18,9 @@ use crate::{Array, Batch, DType, Progress, Result};
 /// A call that is refused for its arguments changes nothing. After a failed write to the file, every call fails.
 #[derive(Debug)]
 pub struct Writer {
-    file: FileWriter,
+    file: TypedWriter,
     /// Set if the file joins a directory.
     part: Option<NewPart>,
-    /// The columns of the dataset that is appended to.
-    existing: Option<Schema>,
     progress: Progress,
 }
 
@@ -67,7 +66,7 @@ impl Writer {
     /// Starts adding to a directory dataset; see [`append`](Self::append).
     pub fn append_with(directory: impl AsRef<Path>, options: &WriteOptions) -> Result<Self> {
         let mut writer = Self::create_part(directory, options)?;
-        writer.existing = writer.part.as_ref().map_or(Ok(None), NewPart::dataset_schema)?;
+        writer.file.existing = writer.part.as_ref().map_or(Ok(None), NewPart::dataset_schema)?;
         Ok(writer)
     }
 
@@ -82,7 +81,7 @@ impl Writer {
     }
 
     fn over(file: StagedFile, part: Option<NewPart>, options: &WriteOptions) -> Result<Self> {
-        Ok(Self { file: FileWriter::new(file, options)?, part, existing: None, progress: options.progress.clone() })
+        Ok(Self { file: TypedWriter::new(file, options)?, part, progress: options.progress.clone() })
     }
 
     /// The rows written so far.
@@ -92,15 +91,12 @@ impl Writer {
 
     /// The schema, once it has been set or taken from the first batch; before that, the one that is appended to.
     pub fn schema(&self) -> Option<&Schema> {
-        self.file.schema().or(self.existing.as_ref())
+        self.file.schema().or(self.file.existing.as_ref())
     }
 
     /// Declares the columns before the first row: for their metadata, or for a dataset that may stay empty.
     pub fn set_schema(&mut self, schema: Schema) -> Result<()> {
-        match &self.existing {
-            Some(existing) => self.file.set_schema(arranged_like(existing, &schema).in_file(self.file.path())?),
-            None => self.file.set_schema(schema),
-        }
+        self.file.set_schema(schema)
     }
 
     /// Changes what a column's values mean, for a fact that is known only at the end, such as a sparse width. The
@@ -116,10 +112,9 @@ impl Writer {
     }
 
     /// Appends rows. They must have the schema's columns, in any order; a level that has a mask becomes nullable.
+    ///
+    /// Categories are matched by name, times are converted between units, and a column without values takes any type.
     pub fn write(&mut self, batch: &Batch) -> Result<()> {
-        if self.existing.is_some() && self.file.schema().is_none() {
-            self.set_schema(Schema::of(batch)?)?;
-        }
         self.file.write(batch)
     }
 
@@ -178,7 +173,7 @@ impl Writer {
 }
 
 /// Ends the file and syncs it. That can take long, so a cancellation meanwhile still counts.
-fn complete(file: FileWriter, progress: &Progress) -> Result<(StagedFile, FileSummary)> {
+fn complete(file: TypedWriter, progress: &Progress) -> Result<(StagedFile, FileSummary)> {
     let (mut file, summary) = file.finish()?;
     file.sync()?;
     progress.advance(0).in_file(file.target())?;

@@ -66,6 +66,15 @@ impl StagedFile {
         &self.target
     }
 
+    pub(crate) fn absolute_target(&self) -> &Path {
+        &self.absolute_target
+    }
+
+    /// Where the contents lie until they are published.
+    pub(crate) fn temporary_path(&self) -> &Path {
+        self.temporary.as_ref().expect("publishing consumes the file").path()
+    }
+
     pub(crate) fn directory(&self) -> &Path {
         directory_of(&self.absolute_target)
     }

@@ -104,6 +104,11 @@ dtypes! {
 }
 
 impl DType {
+    pub(crate) fn is_integer(self) -> bool {
+        use DType::{I8, I16, I32, I64, U8, U16, U32, U64};
+        matches!(self, U8 | U16 | U32 | U64 | I8 | I16 | I32 | I64)
+    }
+
     /// The bytes of one missing element: a quiet NaN for floats, zeros for the rest.
     pub(crate) fn missing_value(self) -> Vec<u8> {
         const NAN_32: [u8; 4] = 0x7fc0_0000u32.to_le_bytes();

@@ -8,7 +8,7 @@ use crate::batch::schema::MAX_COLUMNS;
 use crate::batch::{Field, Metadata, Schema};
 use crate::error::{ensure, err};
 use crate::view::MAX_DIMENSIONS;
-use crate::{DType, LogicalType, Result, TimeUnit};
+use crate::{Categories, DType, LogicalType, Result, TimeUnit};
 
 /// Stored as their positions.
 const TIME_UNITS: [TimeUnit; 5] =
@@ -60,6 +60,7 @@ impl Encoder {
 
     fn logical_type(&mut self, logical_type: &LogicalType) {
         let unit_code = |unit: &TimeUnit| TIME_UNITS.iter().take_while(|known| *known != unit).count() as u64;
+        let listed = logical_type.categories().map(listed_names).unwrap_or_default();
         let (code, number, text): (u16, u64, &str) = match logical_type {
             LogicalType::Plain => (0, 0, ""),
             LogicalType::Text => (1, 0, ""),
@@ -69,6 +70,7 @@ impl Encoder {
             LogicalType::Time(unit) => (5, unit_code(unit), ""),
             LogicalType::Duration(unit) => (6, unit_code(unit), ""),
             LogicalType::SparseIndices(width) => (7, *width, ""),
+            LogicalType::Category(categories) => (8, categories.is_ordered().into(), &listed),
         };
         self.value(code);
         self.value(number);
@@ -157,6 +159,10 @@ impl<'a> Decoder<'a> {
             5 => LogicalType::Time(unit()?),
             6 => LogicalType::Duration(unit()?),
             7 => LogicalType::SparseIndices(number),
+            8 => {
+                ensure!(number <= 1, Unsupported, "categories of kind {number} need a newer resview");
+                LogicalType::Category(parse_names(text.as_deref().unwrap_or_default())?.ordered(number == 1))
+            }
             _ => return Err(err!(Unsupported, "logical type {code} needs a newer resview")),
         })
     }
@@ -164,4 +170,21 @@ impl<'a> Decoder<'a> {
     fn optional_string(&mut self) -> Result<Option<Arc<str>>> {
         Ok(Some(self.string()?).filter(|text| !text.is_empty()).map(Arc::from))
     }
+}
+
+/// Each name after its length, as in `3:cat5:horse`. Being UTF-8, the list can stand where any reader expects a string.
+pub(crate) fn listed_names(categories: &Categories) -> String {
+    categories.names().fold(String::new(), |list, name| list + &name.len().to_string() + ":" + name)
+}
+
+/// Reads what [`listed_names`] wrote.
+pub(crate) fn parse_names(mut list: &str) -> Result<Categories> {
+    let mut names = Vec::new();
+    while !list.is_empty() {
+        let split = list.split_once(':').and_then(|(len, rest)| rest.split_at_checked(len.parse().ok()?));
+        let (name, rest) = split.ok_or_else(|| err!(Malformed, "the name of category {} is damaged", names.len()))?;
+        names.push(name);
+        list = rest;
+    }
+    Categories::new(names).map_err(|error| err!(Malformed, "{error}"))
 }

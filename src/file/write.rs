@@ -86,7 +86,6 @@ impl FileWriter {
         self.index.origin = origin;
     }
 
-    #[cfg(feature = "formats")]
     pub(crate) fn set_logical_type(&mut self, column: &str, logical_type: crate::LogicalType) -> Result<()> {
         let schema = self.schema.as_mut().ok_or_else(|| err!(UnknownName, "no column is named {column:?} yet"))?;
         schema.update(schema.position(column)?, |field| field.with_logical_type(logical_type))

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use super::agreement::Agreement;
 use super::detect::DATASET_SIGNATURE;
 use super::discover::discover;
 use super::notices::Notices;
@@ -85,18 +86,27 @@ fn import_paths(paths: &[PathBuf], output: &Path, options: &ImportOptions) -> Re
     let key = format!("{} {}", options.cache_key(found.format), found.cache_key());
     let cache = Cache::new(output).sources(&files).key(key).force(options.force);
     let cache = cache.write_options(&options.write).progress(progress);
+    let mut agreement = Agreement::default();
     loop {
         let mut own_notices = notices.clone();
         let build = |writer: &mut Writer| {
             progress.add_total((progress.done() + source_bytes).saturating_sub(progress.total()));
-            importer.write(&mut Sink::new(writer, output, options, &found.partitions, &mut own_notices))?;
+            importer.write(&mut Sink::new(
+                writer,
+                output,
+                options,
+                &found.partitions,
+                &mut own_notices,
+                &mut agreement,
+            ))?;
+            agreement.finish()?;
             progress.advance(progress.total().saturating_sub(progress.done()))
         };
         match cache.open_or_build(build) {
             Ok((dataset, built)) => {
                 return Ok(Imported { dataset, notices: own_notices.into_lines(), was_skipped: built.is_none() });
             }
-            Err(error) if importer.can_retry(&error) => {}
+            Err(error) if agreement.start_again() || importer.can_retry(&error) => {}
             Err(error) => return Err(error),
         }
     }

@@ -21,6 +21,7 @@
 // Much of what the formats share is used by only some of them.
 #![cfg_attr(not(feature = "full"), allow(unused_variables))]
 
+mod agreement;
 mod arrays;
 #[cfg(any(feature = "arrow-ipc", feature = "parquet"))]
 mod columnar;

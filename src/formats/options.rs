@@ -4,10 +4,10 @@ use super::Format;
 use super::source::Source;
 use crate::dataset::WriteOptions;
 use crate::error::ensure;
-use crate::{DType, Progress, Result};
+use crate::{Categories, DType, Progress, Result};
 
 /// Raised whenever the same files and options come to give another dataset, so that earlier imports are done again.
-const RESULT_REVISION: u32 = 2;
+const RESULT_REVISION: u32 = 3;
 
 /// How to [`import`](super::import). Messages name an option by its flag: `--skip-rows` is
 /// [`skip_rows`](Self::skip_rows).
@@ -21,6 +21,7 @@ pub struct ImportOptions {
     pub(super) columns: Option<Vec<String>>,
     pub(super) stacks: Vec<(String, Vec<String>)>,
     pub(super) casts: Vec<(String, DType)>,
+    pub(super) categories: Vec<(String, Option<Categories>)>,
     pub(super) renames: Vec<(String, String)>,
     pub(super) texts: Vec<String>,
     pub(super) arrays_as_columns: bool,
@@ -87,6 +88,14 @@ impl ImportOptions {
         self
     }
 
+    /// Stores a column of text or numbers as [categories](crate::LogicalType::Category). Without `names` they are the
+    /// column's values, sorted. With them, any other value is an error: so a test set gets a training set's codes.
+    #[must_use]
+    pub fn cast_to_category(mut self, column: impl Into<String>, names: Option<Categories>) -> Self {
+        self.categories.push((column.into(), names));
+        self
+    }
+
     /// Stores a column or named array under another name. The other options still call it by the one that it had.
     #[must_use]
     pub fn rename(mut self, column: impl Into<String>, new_name: impl Into<String>) -> Self {
@@ -95,6 +104,7 @@ impl ImportOptions {
     }
 
     /// Keeps these columns of CSV, JSON Lines or `key=value` folders as text, whatever they look like.
+    /// From Parquet and Arrow, it makes text of categories and decimals.
     #[must_use]
     pub fn text(self, columns: impl IntoIterator<Item = impl Into<String>>) -> Self {
         Self { texts: strings(columns), ..self }
@@ -208,7 +218,7 @@ impl ImportOptions {
         use Format::{Csv, Idx, JsonLines, Libsvm, LlmC, Megatron, Npy, Npz, Safetensors, Tokens};
         const TEXT: &[Format] = &[Csv, JsonLines, Libsvm];
         let applies_to: [(&str, bool, &[Format]); 15] = [
-            ("--text", !self.texts.is_empty(), &[Csv, JsonLines]),
+            ("--text", !self.texts.is_empty(), &[Format::Parquet, Format::Arrow, Csv, JsonLines]),
             ("--as-columns", self.arrays_as_columns, &[Npy, Npz, Safetensors, Idx, LlmC, Tokens]),
             ("--dtype, unlike --cast,", self.dtype.is_some(), &[Tokens, LlmC, Megatron]),
             ("--encoding", self.encoding.is_some(), TEXT),
@@ -236,6 +246,14 @@ impl ImportOptions {
         ensure!(matches!(self.decimal, None | Some('.' | ',')), InvalidArgument, "--decimal must be . or ,");
         ensure!(self.index_base.is_none_or(|base| base <= 1), InvalidArgument, "--index-base must be 0 or 1");
         self.write.check()
+    }
+
+    /// Whether the columns differ from those of the sources.
+    #[cfg(any(feature = "arrow-ipc", feature = "parquet"))]
+    pub(super) fn changes_columns(&self) -> bool {
+        let changes =
+            self.stacks.len() + self.casts.len() + self.categories.len() + self.renames.len() + self.texts.len();
+        self.columns.is_some() || changes > 0
     }
 
     /// Everything that bears on the result, so that a finished import is recognised.

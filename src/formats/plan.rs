@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use super::ImportOptions;
 use crate::batch::unknown_column;
 use crate::error::{ensure, err};
-use crate::{DType, Result};
+use crate::{Categories, DType, Result};
 
 /// What is asked of a source column, so that a text parser can report a bad cell by its line.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,6 +33,8 @@ pub(super) struct Plan {
     inputs: Vec<String>,
     needs: HashMap<String, Need>,
     renames: HashMap<String, String>,
+    /// The outputs that are cast to categories, with their names if those are given.
+    pub(super) categories: HashMap<String, Option<Categories>>,
     /// A file may have columns that the plan does not know.
     is_selective: bool,
 }
@@ -134,7 +136,8 @@ impl Plan {
         let needs = needs_of(&outputs, &output_names.find_all(&options.texts)?)?;
         let inputs = source_names.iter().filter(|name| needs.contains_key(*name)).cloned().collect();
         let renames = renames_of(&output_names, options)?;
-        Ok(Self { outputs, inputs, needs, renames, is_selective: options.columns.is_some() })
+        let categories = categories_of(&output_names, options)?;
+        Ok(Self { outputs, inputs, needs, renames, categories, is_selective: options.columns.is_some() })
     }
 
     /// The name that an output has in the dataset.
@@ -169,6 +172,14 @@ impl Plan {
         };
         Err(err!(SchemaMismatch, "{fault}; pick the columns that they share with --columns").in_column(name))
     }
+}
+
+fn categories_of(outputs: &Names<'_>, options: &ImportOptions) -> Result<HashMap<String, Option<Categories>>> {
+    let mut categories = HashMap::new();
+    for (pattern, names) in &options.categories {
+        categories.extend(outputs.find(pattern)?.into_iter().map(|at| (outputs.names[at].clone(), names.clone())));
+    }
+    Ok(categories)
 }
 
 fn renames_of(outputs: &Names<'_>, options: &ImportOptions) -> Result<HashMap<String, String>> {

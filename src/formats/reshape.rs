@@ -1,12 +1,19 @@
 //! Casting a column, and stacking columns into a matrix.
 
+use crate::batch::Field;
+use crate::batch::reconcile::{Contents, blank};
 use crate::compute::{Compute, Cpu, Scaling};
 use crate::error::{ensure, err};
 use crate::{Array, Bool, Column, DType, ErrorKind, LogicalType, RefResourceViewMut, Result};
 
 /// `first_row` is the column's place in the dataset, for messages.
 pub(super) fn cast(column: &Column, dtype: DType, first_row: u64) -> Result<Column> {
-    ensure!(column.logical_type() != &LogicalType::Text, TypeMismatch, "text cannot be cast to {dtype}");
+    if column.logical_type() == &LogicalType::Text {
+        // Some writers call any column text that has no values.
+        let numbers = Field::new("", dtype).with_depth(column.depth() - 1);
+        let level = Contents::of(column).blank_within(&numbers);
+        return blank(column, level.ok_or_else(|| err!(TypeMismatch, "text cannot be cast to {dtype}"))?, &numbers);
+    }
     let convert = |column: &Column| Cpu::new().threads(1).convert_column(column, dtype, Scaling::NONE);
     let error = match convert(column) {
         Err(error) if error.kind() == ErrorKind::ValueOutOfRange => error,

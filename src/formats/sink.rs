@@ -5,13 +5,14 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::ImportOptions;
+use super::agreement::Agreement;
 use super::notices::Notices;
 use super::partitions::{PartitionColumns, Partitions};
 use super::plan::{Output, Plan};
 use super::reshape::{cast, stack};
 use crate::dataset::{Field, Metadata, Schema};
 use crate::error::{InFile, err};
-use crate::{Batch, Column, ErrorKind, LogicalType, Result, Writer};
+use crate::{Batch, Column, Error, ErrorKind, LogicalType, Result, Writer};
 
 pub(super) struct Sink<'a> {
     pub(super) writer: &'a mut Writer,
@@ -19,6 +20,7 @@ pub(super) struct Sink<'a> {
     notices: &'a mut Notices,
     output: &'a Path,
     partitions: PartitionColumns<'a>,
+    agreement: &'a mut Agreement,
     plan: Option<Arc<Plan>>,
     column_metadata: HashMap<String, Metadata>,
 }
@@ -30,9 +32,10 @@ impl<'a> Sink<'a> {
         options: &'a ImportOptions,
         partitions: &'a Partitions,
         notices: &'a mut Notices,
+        agreement: &'a mut Agreement,
     ) -> Self {
         let partitions = PartitionColumns::new(partitions);
-        Self { writer, output, options, notices, partitions, plan: None, column_metadata: HashMap::new() }
+        Self { writer, output, options, notices, partitions, agreement, plan: None, column_metadata: HashMap::new() }
     }
 
     pub(super) fn notices(&mut self) -> &mut Notices {
@@ -75,6 +78,7 @@ impl<'a> Sink<'a> {
         // Rows that were read before a cancellation are still on their way, and wide ones take long.
         self.options.progress.advance(0)?;
         let plan = self.plan.as_deref().expect("an importer plans before it writes");
+        let batch = &self.agreement.reconciled(batch).map_err(blaming_source)?;
         let (columns, first_row): (HashMap<&str, &Column>, _) = (batch.columns().collect(), self.writer.rows());
         let column =
             |name: &str| columns.get(name).copied().ok_or_else(|| err!(SchemaMismatch, "the rows lack this column"));
@@ -87,22 +91,28 @@ impl<'a> Sink<'a> {
                 stack(name, &members?, *dtype, first_row)
             }
         };
-        let made = plan.outputs.iter().map(|output| match make(output) {
+        let mut finished = |output: &Output| match plan.categories.get(&output.name) {
+            Some(names) => self.agreement.categorised(&output.name, &make(output)?, names.as_ref()),
+            None => make(output),
+        };
+        let made = plan.outputs.iter().map(|output| match finished(output) {
             Ok(column) => Ok((Arc::from(plan.stored_name(&output.name)), column)),
             Err(error) => Err(error.in_column(&output.name)),
         });
         let batch = Batch::from_parts(batch.rows(), made.collect::<Result<_>>()?);
-        match self.writer.schema() {
-            // Checked here, so that the error names the source and not the output.
-            Some(schema) => schema.columns_of(&batch).map(drop).map_err(|error| match error.kind() {
-                ErrorKind::SchemaMismatch => {
-                    error.with_advice("all rows need one type and shape; see --cast and --columns")
-                }
-                _ => error,
-            })?,
-            None => self.writer.set_schema(self.schema_of(&batch)?)?,
+        if !self.agreement.is_writing() {
+            return Ok(());
         }
-        self.writer.write(&batch)
+        if self.writer.schema().is_none() {
+            self.writer.set_schema(self.schema_of(&batch)?)?;
+        }
+        self.writer.write(&batch).map_err(blaming_source)
+    }
+
+    /// Whether a column has another type than in the first source.
+    #[cfg(any(feature = "arrow-ipc", feature = "parquet"))]
+    pub(super) fn has_retyped(&self) -> bool {
+        self.agreement.has_retyped()
     }
 
     /// Does nothing if the column was left out.
@@ -122,6 +132,16 @@ impl<'a> Sink<'a> {
             let entries = self.column_metadata.get(name).into_iter().flatten();
             entries.fold(Field::of(name, column), |field, (key, value)| field.with_metadata(key, value))
         }))
+    }
+}
+
+/// Makes an error about the rows' types name their source, and not the output.
+fn blaming_source(error: Error) -> Error {
+    match error.kind() {
+        ErrorKind::SchemaMismatch | ErrorKind::ValueOutOfRange | ErrorKind::Ambiguous => {
+            error.without_file().with_advice("all rows need one type and shape; see --cast and --columns")
+        }
+        _ => error,
     }
 }
 

@@ -8,6 +8,7 @@ use super::layout::Directory;
 use super::manifest::{Entry, Manifest, extended_id};
 use super::merge::merged;
 use super::part::Part;
+use super::retype::{Lineage, Retyping, discard_copied, lineage};
 use super::snapshot::{entry_of, open_part};
 use crate::dataset::{ContentId, IoMode, Metadata, OpenOptions, Schema};
 use crate::disk::{StagedFile, sync_parent};
@@ -78,7 +79,8 @@ impl CommitOptions {
 pub fn commit(directory: impl AsRef<Path>, parts: &[Part], options: &CommitOptions) -> Result<ContentId> {
     let directory = Directory::create(directory.as_ref())?;
     let _turn = directory.wait_for_turn(&options.progress)?;
-    Commit { directory: &directory, options, checked: Some((0, 0)), may_have_landed: false }.run(parts)
+    Commit { directory: &directory, options, checked: Some((0, 0)), may_have_landed: false, owns_parts: false }
+        .run(parts)
 }
 
 pub(super) struct Commit<'a> {
@@ -88,12 +90,14 @@ pub(super) struct Commit<'a> {
     /// manifest can name them.
     checked: Option<(u64, u64)>,
     may_have_landed: bool,
+    /// Nobody has their receipts.
+    owns_parts: bool,
 }
 
 impl<'a> Commit<'a> {
     /// For parts that no other commit knows of, which saves reading the whole list of files.
     pub(super) fn of_unseen_parts(directory: &'a Directory, options: &'a CommitOptions) -> Self {
-        Self { directory, options, checked: None, may_have_landed: false }
+        Self { directory, options, checked: None, may_have_landed: false, owns_parts: true }
     }
 
     /// After a failure, whether a manifest may name the parts all the same.
@@ -122,6 +126,9 @@ impl<'a> Commit<'a> {
                 },
             };
             if self.publish(&next)? && self.has_landed(&next)? {
+                if self.owns_parts {
+                    discard_copied(directory, parts, &next);
+                }
                 return Ok(next.id());
             }
         }
@@ -134,8 +141,8 @@ impl<'a> Commit<'a> {
             _ => 0,
         };
         let present = self.directory.entries_from(&current, first_unchecked)?;
-        let present: HashSet<_> = present.iter().map(|entry| (entry.name.0, entry.id)).collect();
-        if parts.iter().all(|part| present.contains(&(part.name.0, part.id.0))) {
+        let present: HashSet<_> = present.iter().map(|entry| lineage(entry.name)).collect();
+        if parts.iter().all(|part| present.contains(&lineage(part.name))) {
             return Ok(Err(current.id()));
         }
         let (number, mut bases) = (self.number_after(current.number)?, current.bases.clone());
@@ -160,17 +167,16 @@ impl<'a> Commit<'a> {
     }
 
     /// Adds the parts that are not `present`, taking what is said of each from its file.
-    fn with_parts(
-        &self,
-        mut manifest: Manifest,
-        parts: &[Part],
-        mut present: HashSet<([u8; 16], [u8; 16])>,
-    ) -> Result<Manifest> {
-        let new: Vec<&Part> = parts.iter().filter(|part| present.insert((part.name.0, part.id.0))).collect();
+    fn with_parts(&self, mut manifest: Manifest, parts: &[Part], mut present: HashSet<Lineage>) -> Result<Manifest> {
+        let new: Vec<&Part> = parts.iter().filter(|part| present.insert(lineage(part.name))).collect();
+        let before = manifest.clone();
         for some in new.chunks(PARTS_AT_ONCE) {
             for (_, entry, schema, metadata) in self.describe(some)? {
                 if schema != manifest.schema {
-                    manifest.schema = merged(&manifest.schema, &schema).in_file(self.directory.part(entry.name))?;
+                    let Ok(schema) = merged(&manifest.schema, &schema) else {
+                        return Retyping::run(self.directory, &self.options.progress, before, &new);
+                    };
+                    manifest.schema = schema;
                 }
                 manifest.metadata.extend(metadata);
                 manifest.id = extended_id(manifest.id, &entry);

@@ -59,7 +59,8 @@ pub(super) fn covers(dataset: &Schema, file: &Schema) -> bool {
     theirs.is_empty() || (ours.len() == theirs.len() && ours.iter().zip(theirs).all(covers))
 }
 
-fn has_same_type(a: &Field, b: &Field) -> bool {
+/// Whether the pages of both can be read with one type.
+pub(crate) fn has_same_type(a: &Field, b: &Field) -> bool {
     (a.dtype, &a.struct_name, &a.item_shape, a.depth) == (b.dtype, &b.struct_name, &b.item_shape, b.depth)
         && wider(&a.logical_type, &b.logical_type).is_some()
 }
@@ -69,6 +70,8 @@ fn wider<'a>(a: &'a LogicalType, b: &'a LogicalType) -> Option<&'a LogicalType> 
     match (a, b) {
         (LogicalType::SparseIndices(ours), LogicalType::SparseIndices(theirs)) if theirs > ours => Some(b),
         (LogicalType::SparseIndices(_), LogicalType::SparseIndices(_)) => Some(a),
+        (LogicalType::Category(ours), LogicalType::Category(theirs)) if ours.extends(theirs) => Some(a),
+        (LogicalType::Category(ours), LogicalType::Category(theirs)) if theirs.extends(ours) => Some(b),
         _ => (a == b).then_some(a),
     }
 }

@@ -6,12 +6,13 @@ mod manifest;
 mod merge;
 mod open_files;
 mod part;
+mod retype;
 mod snapshot;
 
 pub use commit::{CommitOptions, commit};
 pub use part::Part;
 
 pub(super) use layout::Directory;
-pub(super) use merge::arranged_like;
+pub(super) use merge::{arranged_like, has_same_type};
 pub(super) use part::NewPart;
 pub(super) use snapshot::Snapshot;

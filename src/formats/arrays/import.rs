@@ -140,6 +140,7 @@ impl ArrayImporter<'_> {
             InvalidArgument,
             "--stack joins columns, so it needs --as-columns here"
         );
+        ensure!(self.options.categories.is_empty(), InvalidArgument, "only columns have categories; pass --as-columns");
         let names: Vec<String> = members.iter().map(|member| member.entry.name.clone()).collect();
         let plan = sink.plan(&names).map_err(|error| match error.kind() {
             crate::ErrorKind::Ambiguous => {

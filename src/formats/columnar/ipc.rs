@@ -102,9 +102,28 @@ impl Table for IpcFile {
         1
     }
 
+    fn part_rows(&self) -> Result<Vec<u64>> {
+        let mut rows = 0u64;
+        self.walk(|offset| {
+            let Some((description, start)) = self.bytes.message(offset)? else { return Ok(None) };
+            let message = parse(&description)?;
+            rows = rows.saturating_add(message.header_as_record_batch().map_or(0, |batch| batch.length() as u64));
+            let body = start..start.saturating_add(message.bodyLength() as u64);
+            self.bytes.check(&body).map(|()| Some(body.end))
+        })?;
+        Ok(vec![rows])
+    }
+
     fn read(&self, _: usize, fields: &[usize], progress: &Progress, emit: Emit<'_, RecordBatch>) -> Result<()> {
         let mut reader = Reader { file: self, fields, progress, emit, dictionaries: Dictionaries::new() };
-        let mut read = |offset: u64| reader.read_message(offset).map_err(|error| error.at_byte(offset));
+        self.walk(|offset| reader.read_message(offset))
+    }
+}
+
+impl IpcFile {
+    /// Visits the messages after the schema. `visit` returns where one ends, or `None` if there is none.
+    fn walk(&self, mut visit: impl FnMut(u64) -> Result<Option<u64>>) -> Result<()> {
+        let mut read = |offset: u64| visit(offset).map_err(|error| error.at_byte(offset));
         match &self.messages {
             Messages::Listed(offsets) => offsets.iter().try_for_each(|&offset| {
                 read(offset)?.map(drop).ok_or_else(|| damaged("the footer points at no message").at_byte(offset))

@@ -1,5 +1,6 @@
 //! The formats that are read as Arrow record batches.
 
+mod described;
 #[cfg(feature = "arrow-ipc")]
 pub(super) mod ipc;
 #[cfg(feature = "arrow-ipc")]
@@ -8,21 +9,25 @@ mod ipc_slices;
 pub(super) mod parquet;
 mod shared_file;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use arrow_array::{RecordBatch, new_empty_array};
-use arrow_schema::{DataType, Field, SchemaRef};
+use arrow_array::RecordBatch;
+use arrow_schema::{DataType, FieldRef, Schema, SchemaRef};
 
+use self::described::{Described, with_types};
 use super::ImportOptions;
 use super::import::Importer;
 use super::pipeline::{Emit, flatten, run_in_order};
 use super::plan::{Need, Plan};
 use super::sink::Sink;
 use super::source::Source;
-use crate::error::{InFile, ensure, err};
+use crate::error::{InFile, err};
 use crate::interop::arrow_60::FromArrow;
+use crate::interop::arrow_60::extensions::is_spent;
+use crate::interop::arrow_60::form::Form;
+use crate::interop::arrow_60::notes::TableNotes;
 use crate::{Batch, Error, ErrorKind, Progress, Result};
 
 /// A column's metadata if it came with 64-bit offsets, which an export then gives it again.
@@ -45,6 +50,9 @@ pub(super) trait Table: Send + Sync {
     /// The number of runs of rows that can be read independently.
     fn parts(&self) -> usize;
 
+    /// The rows in each part. Finding them may take a walk through the file.
+    fn part_rows(&self) -> Result<Vec<u64>>;
+
     /// What reading the file changes.
     fn notice(&self) -> Option<&'static str> {
         None
@@ -59,15 +67,14 @@ pub(super) trait Table: Send + Sync {
     fn read(&self, part: usize, fields: &[usize], progress: &Progress, emit: Emit<'_, RecordBatch>) -> Result<()>;
 }
 
-/// The columns that each field becomes.
-type NamesByField = Vec<Vec<String>>;
-
 type Open = fn(&Source) -> Result<Box<dyn Table>>;
 
 pub(super) struct ColumnarImporter<'a> {
     open: Open,
     sources: &'a [Source],
     options: &'a ImportOptions,
+    /// The first file's fields, with the types that the others give to those of the null type.
+    typed: Schema,
     /// The columns whose fixed-size lists are stored ragged, and those found to need it.
     ragged: BTreeSet<String>,
     found_ragged: Mutex<BTreeSet<String>>,
@@ -76,7 +83,7 @@ pub(super) struct ColumnarImporter<'a> {
 /// One part of a file.
 struct Job<'a> {
     source: &'a Source,
-    table: Arc<dyn Table>,
+    file: Arc<Described>,
     fields: Arc<[usize]>,
     part: usize,
 }
@@ -89,96 +96,152 @@ pub(super) fn contained<T>(decode: impl FnOnce() -> Result<T>) -> Result<T> {
     })
 }
 
-/// The columns that a field becomes.
-fn column_names(field: &Field) -> Result<Vec<String>> {
-    let names = std::cell::RefCell::new(Vec::new());
-    let note = |name: &str| {
-        names.borrow_mut().push(name.to_owned());
-        false
-    };
-    FromArrow::default().field(field, &new_empty_array(field.data_type()), &note)?;
-    Ok(names.into_inner())
-}
-
 impl<'a> ColumnarImporter<'a> {
     pub(super) fn new(open: Open, sources: &'a [Source], options: &'a ImportOptions) -> Self {
-        Self { open, sources, options, ragged: BTreeSet::new(), found_ragged: Mutex::default() }
+        Self { open, sources, options, typed: Schema::empty(), ragged: BTreeSet::new(), found_ragged: Mutex::default() }
     }
 
-    fn open(&self, source: &Source) -> Result<(Arc<dyn Table>, NamesByField)> {
-        let open = || {
-            let table = (self.open)(source)?;
-            let names = table.schema().fields().iter().map(|field| column_names(field)).collect::<Result<_>>()?;
-            Ok((table.into(), names))
-        };
-        contained(open).in_file(&source.path)
+    fn open(&self, source: &Source) -> Result<Described> {
+        let is_asked_for = |name: &str| self.options.columns.iter().flatten().any(|column| column == name);
+        contained(|| Described::new((self.open)(source)?, &self.typed, is_asked_for)).in_file(&source.path)
     }
 
-    fn jobs(&self, source: &'a Source, plan: &Plan) -> Result<impl Iterator<Item = Result<Job<'a>>> + Send> {
-        let (table, names) = self.open(source)?;
-        plan.check_names(&names.concat()).in_file(&source.path)?;
-        let is_needed = |field: &usize| names[*field].iter().any(|name| plan.need(name).is_some());
-        let fields: Arc<[usize]> = (0..names.len()).filter(is_needed).collect();
-        Ok((0..table.parts())
-            .map(move |part| Ok(Job { source, table: Arc::clone(&table), fields: Arc::clone(&fields), part })))
+    /// The first file's fields. One of the null type gets that of the first file that has another for it.
+    fn find_types(&self) -> Result<Schema> {
+        let schema_of = |source: &Source| contained(|| Ok((self.open)(source)?.schema())).in_file(&source.path);
+        let mut fields = schema_of(&self.sources[0])?.fields().to_vec();
+        for source in &self.sources[1..] {
+            let mut untyped = fields.iter_mut().filter(|field| field.data_type().is_null()).peekable();
+            if untyped.peek().is_none() {
+                break;
+            }
+            let schema = schema_of(source)?;
+            let by_name: HashMap<&String, &FieldRef> =
+                schema.fields().iter().map(|field| (field.name(), field)).collect();
+            for field in untyped {
+                *field = Arc::clone(by_name.get(field.name()).copied().unwrap_or(field));
+            }
+        }
+        Ok(Schema::new(fields))
     }
 
-    fn convert(&self, batch: &RecordBatch, plan: &Plan) -> Result<(Batch, FromArrow)> {
-        let mut conversion = FromArrow { ragged: self.ragged.clone(), ..FromArrow::default() };
-        let converted =
-            conversion.batch(batch, &|name| plan.need(name).is_some()).map_err(|error| match error.kind() {
+    fn jobs(
+        &self,
+        source: &'a Source,
+        plan: &Plan,
+        first: &TableNotes,
+    ) -> Result<impl Iterator<Item = Result<Job<'a>>> + Send + use<'a>> {
+        let file = Arc::new(self.open(source)?);
+        plan.check_names(&file.column_names()).in_file(&source.path)?;
+        check_bare_labels(first, &file.notes, plan).in_file(&source.path)?;
+        let is_needed = |field: &usize| file.names[*field].iter().any(|name| plan.need(name).is_some());
+        let fields: Arc<[usize]> = (0..file.names.len()).filter(is_needed).collect();
+        Ok((0..file.table.parts())
+            .map(move |part| Ok(Job { source, file: Arc::clone(&file), fields: Arc::clone(&fields), part })))
+    }
+
+    /// Converts a part's batches, which must come in order.
+    fn converter(&self, file: &Described, part: usize, plan: &Plan) -> impl FnMut(RecordBatch) -> Result<Batch> {
+        let mut conversion = FromArrow::new(Arc::clone(&file.notes));
+        conversion.ragged.clone_from(&self.ragged);
+        let index = file.range_index.as_ref().filter(|(index, _)| plan.need(&index.name).is_some());
+        let mut next_row = index.and_then(|(_, starts)| starts.get(part).copied()).unwrap_or(0);
+        move |batch| {
+            let rows = next_row..next_row + batch.num_rows() as u64;
+            next_row = rows.end;
+            let converted = conversion.batch(&with_types(batch, &self.typed)?, &|name| plan.need(name).map(form_of));
+            let converted = converted.map_err(|error| match error.kind() {
                 ErrorKind::Unsupported => error.with_advice("name the other columns with --columns to leave it out"),
+                ErrorKind::ValueOutOfRange | ErrorKind::Limit => error.with_advice("see --cast and --text"),
                 _ => error,
             })?;
-        let is_known = conversion.ragged == self.ragged;
-        self.found_ragged.lock().unwrap_or_else(PoisonError::into_inner).extend(conversion.ragged.iter().cloned());
-        ensure!(is_known, Changed, "the file changed during the import");
-        Ok((converted, conversion))
+            if conversion.ragged != self.ragged {
+                self.found_ragged.lock().unwrap_or_else(PoisonError::into_inner).extend(conversion.ragged.clone());
+                return Err(err!(Changed, "the file changed during the import"));
+            }
+            match index {
+                Some((index, _)) => index.beside(converted, rows),
+                None => Ok(converted),
+            }
+        }
     }
-}
 
-impl Importer for ColumnarImporter<'_> {
-    fn write(&mut self, sink: &mut Sink<'_>) -> Result<()> {
-        let first = &self.sources[0];
-        let (table, names) = self.open(first)?;
-        let (schema, threads) =
-            (table.schema(), THREADS.min((READER_BYTES / table.part_bytes().max(1)).max(1) as usize));
-        table.notice().into_iter().for_each(|notice| sink.notices().add(notice));
-        drop(table);
-        let plan = sink.plan(&names.concat()).in_file(&first.path)?;
-        for (field, names) in schema.fields().iter().zip(names) {
+    /// Keeps the metadata that still describes the columns.
+    fn describe(&self, file: &Described, plan: &Plan, sink: &mut Sink<'_>) -> Result<()> {
+        let is_retyped = sink.has_retyped();
+        for (field, names) in self.typed.fields().iter().zip(&file.names) {
             // An extension type, for one, holds only while the field is stored as it came.
             let name = field.name();
-            if names == [name.as_str()] && plan.need(name) == Some(Need::Any) && !self.ragged.contains(name) {
-                field.metadata().iter().for_each(|(key, value)| sink.describe_column(name, key, value));
+            let is_plain = plan.need(name) == Some(Need::Any)
+                && !plan.categories.contains_key(name)
+                && !self.ragged.contains(name);
+            if *names == [name.as_str()] && is_plain {
+                let entries = field.metadata().iter().filter(|(key, _)| !is_spent(field, key));
+                entries.for_each(|(key, value)| sink.describe_column(name, key, value));
             }
             if matches!(field.data_type(), DataType::LargeUtf8 | DataType::LargeBinary | DataType::LargeList(_)) {
                 names.iter().for_each(|name| sink.describe_column(name, LARGE_OFFSETS.0, LARGE_OFFSETS.1));
             }
         }
         // It describes the columns, as pandas' does, so it holds only while they are unchanged.
-        let ImportOptions { columns, stacks, casts, renames, .. } = self.options;
-        if columns.is_none() && stacks.is_empty() && casts.is_empty() && renames.is_empty() {
-            sink.keep_metadata(schema.metadata().iter().map(|(key, value)| (key.clone(), value.clone())))?;
+        let schema = file.table.schema();
+        if self.options.changes_columns() || is_retyped || self.typed.fields() != schema.fields() {
+            return Ok(());
         }
-        let (no_rows, changes) =
-            contained(|| self.convert(&RecordBatch::new_empty(schema), &plan)).in_file(&first.path)?;
+        let holds = |key: &str| key != "pandas" || file.notes.keeps_pandas_metadata(&schema);
+        let entries = schema.metadata().iter().filter(|(key, _)| holds(key));
+        sink.keep_metadata(entries.map(|(key, value)| (key.clone(), value.clone())))
+    }
+}
+
+fn form_of(need: Need) -> Form {
+    match need {
+        Need::Any => Form::Natural,
+        Need::Text => Form::Text,
+        Need::Cast(dtype) => Form::Cast(dtype),
+        Need::Number => Form::Values,
+    }
+}
+
+/// Class labels that are cast or stacked lose their names, so their numbers must mean the same in all files.
+fn check_bare_labels(first: &TableNotes, notes: &TableNotes, plan: &Plan) -> Result<()> {
+    for (name, labels) in &notes.class_labels {
+        let is_bare = plan.need(name).is_some_and(|need| !matches!(need, Need::Any | Need::Text));
+        let disagrees = first.class_labels.get(name).is_some_and(|first| !first.extends(labels));
+        if is_bare && disagrees {
+            let cause = "this file numbers its labels unlike the first file; without --cast and --stack they are matched by name";
+            return Err(err!(SchemaMismatch, "{cause}").in_column(name));
+        }
+    }
+    Ok(())
+}
+
+impl Importer for ColumnarImporter<'_> {
+    fn write(&mut self, sink: &mut Sink<'_>) -> Result<()> {
+        self.typed = self.find_types()?;
+        let first = &self.sources[0];
+        let file = self.open(first)?;
+        let threads = THREADS.min((READER_BYTES / file.table.part_bytes().max(1)).max(1) as usize);
+        file.table.notice().into_iter().for_each(|notice| sink.notices().add(notice));
+        let plan = sink.plan(&file.column_names()).in_file(&first.path)?;
+        self.describe(&file, &plan, sink)?;
+        let no_rows = contained(|| self.converter(&file, 0, &plan)(RecordBatch::new_empty(file.table.schema())));
+        let no_rows = no_rows.in_file(&first.path)?;
+        let notes = Arc::clone(&file.notes);
+        drop(file);
         let notice = |name: &String, cause: &str| err!(Unsupported, "{cause}").in_column(name);
-        changes
-            .decimals
-            .iter()
-            .for_each(|name| sink.notices().add(notice(name, "decimals are stored as the nearest f64")));
         for name in &self.ragged {
             sink.notices()
                 .add(notice(name, "its fixed-size lists have missing items, so they are stored as ragged lists"));
         }
 
         let read = |job: Job<'_>, emit: Emit<'_, _>| {
-            let mut convert = |batch: RecordBatch| emit((Arc::clone(&job.source.path), self.convert(&batch, &plan)?.0));
-            contained(|| job.table.read(job.part, &job.fields, &self.options.progress, &mut convert))
+            let mut converter = self.converter(&job.file, job.part, &plan);
+            let mut convert = |batch: RecordBatch| emit((Arc::clone(&job.source.path), converter(batch)?));
+            contained(|| job.file.table.read(job.part, &job.fields, &self.options.progress, &mut convert))
                 .in_file(&job.source.path)
         };
-        let jobs = self.sources.iter().flat_map(|source| flatten(self.jobs(source, &plan)));
+        let jobs = self.sources.iter().flat_map(|source| flatten(self.jobs(source, &plan, &notes)));
         run_in_order(threads, BATCHES_AHEAD, jobs, read, |(path, batch)| sink.write_from(&path, &batch))?;
         if sink.writer.schema().is_none() { sink.write_from(&first.path, &no_rows) } else { Ok(()) }
     }

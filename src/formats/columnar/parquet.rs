@@ -90,6 +90,10 @@ impl Table for ParquetFile {
         self.metadata.metadata().num_row_groups()
     }
 
+    fn part_rows(&self) -> Result<Vec<u64>> {
+        Ok(self.metadata.metadata().row_groups().iter().map(|group| group.num_rows() as u64).collect())
+    }
+
     fn notice(&self) -> Option<&'static str> {
         self.has_int96.then_some("INT96 timestamps are stored in microseconds, without any finer digits")
     }

@@ -1,36 +1,45 @@
 //! Arrow arrays as columns.
 
 use std::collections::BTreeSet;
-use std::fmt::Display;
 use std::ops::Range;
+use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
-use arrow_array::types::{
-    ByteArrayType, Decimal32Type, Decimal64Type, Decimal128Type, Decimal256Type, DecimalType, Int16Type, Int32Type,
-    Int64Type, RunEndIndexType,
-};
+use arrow_array::types::{ByteArrayType, Int16Type, Int32Type, Int64Type, RunEndIndexType};
 use arrow_array::{Array as _, ArrayRef, GenericByteArray, OffsetSizeTrait, RecordBatch, UInt64Array};
-use arrow_buffer::{ArrowNativeType, Buffer, NullBuffer, OffsetBuffer};
+use arrow_buffer::{Buffer, NullBuffer, OffsetBuffer};
 use arrow_schema::{DataType, Field};
 
+use super::decimals::decimals;
+use super::dictionaries::{Dictionaries, class_labels, is_of_strings};
+use super::extensions::{Tensor, is_period, period_starts};
+use super::form::{Form, Wanted};
+use super::notes::TableNotes;
 use super::{SPARSE_WIDTH_KEY, from_arrow_error};
+use crate::batch::vocabulary::as_text;
 use crate::error::err;
 use crate::{Array, Batch, Bool, Column, DType, LogicalType, RefResourceView, RefResourceViewMut, Result, TimeUnit};
 
 type Named = Vec<(String, Column)>;
 
-/// Says whether the column of a dotted name is wanted.
-type Wanted<'a> = &'a dyn Fn(&str) -> bool;
-
-/// A conversion, and what it had to change.
+/// Converts the batches of one table.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct FromArrow {
     /// Columns whose fixed-size lists become ragged, because a shape has no mask for the values within it.
     pub(crate) ragged: BTreeSet<String>,
-    pub(crate) decimals: BTreeSet<String>,
+    notes: Arc<TableNotes>,
+    dictionaries: Dictionaries,
 }
 
 impl FromArrow {
+    pub(crate) fn new(notes: Arc<TableNotes>) -> Self {
+        Self { notes, ..Self::default() }
+    }
+
+    pub(super) fn notes(&self) -> &Arc<TableNotes> {
+        &self.notes
+    }
+
     pub(crate) fn batch(&mut self, batch: &RecordBatch, wanted: Wanted<'_>) -> Result<Batch> {
         let mut columns = Vec::new();
         for (field, array) in batch.schema_ref().fields().iter().zip(batch.columns()) {
@@ -40,7 +49,7 @@ impl FromArrow {
     }
 
     pub(crate) fn field(&mut self, field: &Field, array: &ArrayRef, wanted: Wanted<'_>) -> Result<Named> {
-        let columns = self.convert(field.name(), array, None, wanted)?;
+        let columns = self.convert(field.name(), field, array, None, wanted)?;
         match field.metadata().get(SPARSE_WIDTH_KEY).and_then(|width| width.parse().ok()) {
             Some(width) => map(columns, |column| column.with_logical_type(LogicalType::SparseIndices(width))),
             None => Ok(columns),
@@ -51,61 +60,62 @@ impl FromArrow {
     fn convert(
         &mut self,
         name: &str,
+        field: &Field,
         array: &ArrayRef,
         outer: Option<&NullBuffer>,
         wanted: Wanted<'_>,
     ) -> Result<Named> {
         let nulls = NullBuffer::union(outer, array.nulls());
         let nulls = nulls.as_ref().filter(|nulls| nulls.null_count() > 0);
-        if let Some(plain) = decoded(array).map_err(|error| error.in_column(name))? {
-            return self.convert(name, &plain, nulls, wanted);
+        if !is_of_strings(array.data_type())
+            && let Some(plain) = decoded(array).map_err(|error| error.in_column(name))?
+        {
+            return self.convert(name, field, &plain, nulls, wanted);
         }
-        let mut nest = |(items, offsets): (ArrayRef, RefResourceView<u64>)| {
-            map(self.convert(name, &items, None, wanted)?, |column| column.nest(offsets.clone()))
+        let mut nest = |item: &Field, (items, offsets): (ArrayRef, RefResourceView<u64>)| {
+            map(self.convert(name, item, &items, None, wanted)?, |column| column.nest(offsets.clone()))
         };
         let columns = match array.data_type() {
             DataType::Struct(fields) => {
                 let mut columns = Vec::new();
                 for (field, child) in fields.iter().zip(array.as_struct().columns()) {
-                    columns.extend(self.convert(&format!("{name}.{}", field.name()), child, nulls, wanted)?);
+                    columns.extend(self.convert(&format!("{name}.{}", field.name()), field, child, nulls, wanted)?);
                 }
                 return Ok(columns);
             }
-            DataType::List(_) => nest(list_parts::<i32>(array))?,
-            DataType::LargeList(_) => nest(list_parts::<i64>(array))?,
-            DataType::ListView(_) => nest(list_view_parts::<i32>(array)?)?,
-            DataType::LargeListView(_) => nest(list_view_parts::<i64>(array)?)?,
-            DataType::FixedSizeList(_, size) => {
-                let items = self.convert(name, array.as_fixed_size_list().values(), None, wanted)?;
+            DataType::List(item) => nest(item, list_parts::<i32>(array))?,
+            DataType::LargeList(item) => nest(item, list_parts::<i64>(array))?,
+            DataType::ListView(item) => nest(item, list_view_parts::<i32>(array)?)?,
+            DataType::LargeListView(item) => nest(item, list_view_parts::<i64>(array)?)?,
+            DataType::FixedSizeList(item, size) => {
+                let items = self.convert(name, item, array.as_fixed_size_list().values(), None, wanted)?;
                 let shaped = items.into_iter().map(|(name, items)| {
-                    let column = self.shape(&name, items, array.len(), *size as usize, nulls);
+                    let tensor = Tensor::of(field, *size as usize);
+                    let column = tensor.and_then(|tensor| self.shape(&name, items, array.len(), &tensor, nulls));
                     column.map_err(|error| error.in_column(&name)).map(|column| (name, column))
                 });
                 shaped.collect::<Result<_>>()?
             }
-            _ if !wanted(name) => Vec::new(),
-            _ => vec![(name.to_owned(), self.leaf(name, array).map_err(|error| error.in_column(name))?)],
+            _ => {
+                let Some(form) = wanted(name) else { return Ok(Vec::new()) };
+                let column = self.leaf(name, field, array, nulls, form).map_err(|error| error.in_column(name))?;
+                return Ok(vec![(name.to_owned(), column)]);
+            }
         };
-        let present: Option<RefResourceView<Bool>> = match array.data_type() {
-            DataType::Null => Some(RefResourceView::filled(array.len(), Bool::FALSE)?),
-            _ => nulls.map(|nulls| nulls.iter().map(Bool::from).collect()),
-        };
-        match present {
-            Some(present) => map(columns, |column| column.with_validity(present.clone())),
-            None => Ok(columns),
-        }
+        map(columns, |column| masked(column, nulls))
     }
 
-    /// Groups items into rows of `size`.
+    /// Groups items into rows of a shape.
     fn shape(
         &mut self,
         name: &str,
         items: Column,
         rows: usize,
-        size: usize,
+        tensor: &Tensor,
         nulls: Option<&NullBuffer>,
     ) -> Result<Column> {
-        let items = items.slice(..rows * size)?;
+        let size: usize = tensor.shape.iter().product();
+        let mut items = tensor.in_order(items.slice(..rows * size)?)?;
         let lacks_item_in_present_row = items.validity(0).is_some_and(|present| {
             let is_row_present = |item| nulls.is_none_or(|nulls| nulls.is_valid(item / size));
             present.iter().enumerate().any(|(item, flag)| !flag.get() && is_row_present(item))
@@ -114,41 +124,81 @@ impl FromArrow {
             self.ragged.insert(name.to_owned());
         }
         if items.depth() > 0 || self.ragged.contains(name) {
-            return items.nest((0..=rows).map(|row| (row * size) as u64).collect::<Vec<_>>());
+            for (dimension, len) in tensor.shape.iter().enumerate().rev() {
+                let lists = rows * tensor.shape[..dimension].iter().product::<usize>();
+                items = items.nest((0..=lists).map(|list| (list * len) as u64).collect::<Vec<_>>())?;
+            }
+            return Ok(items);
         }
-        let (shape, logical_type) = ([&[rows, size], items.item_shape()].concat(), items.logical_type().clone());
-        Column::new(items.into_values().reshape(&shape)?)?.with_logical_type(logical_type)
+        let shape = [&[rows], &tensor.shape[..], items.item_shape()].concat();
+        let logical_type = items.logical_type().clone();
+        Ok(Column::new(items.into_values().reshape(&shape)?)?.labelled(logical_type))
     }
 
-    fn leaf(&mut self, name: &str, array: &ArrayRef) -> Result<Column> {
-        if array.data_type().is_decimal() {
-            self.decimals.insert(name.to_owned());
+    /// An array without children, with its mask and its meaning.
+    fn leaf(
+        &mut self,
+        name: &str,
+        field: &Field,
+        array: &ArrayRef,
+        nulls: Option<&NullBuffer>,
+        form: Form,
+    ) -> Result<Column> {
+        if let Some(dictionary) = array.as_any_dictionary_opt() {
+            if form != Form::Natural {
+                let text = take(dictionary.values(), dictionary.keys())?;
+                return masked(stored(&text)?, NullBuffer::union(nulls, text.nulls()).as_ref());
+            }
+            let keys = masked(stored(dictionary.keys())?, nulls)?;
+            let values = dictionary.values();
+            return self.dictionaries.categories(name, field, &keys, values, || stored(values));
         }
-        match array.data_type() {
-            DataType::Null => Ok(RefResourceViewMut::<f64>::zeroed(array.len())?.freeze().into()),
-            DataType::Boolean => Ok(array.as_boolean().values().iter().map(Bool::from).collect::<Vec<_>>().into()),
-            DataType::Utf8 => strings(array.as_string::<i32>(), LogicalType::Text),
-            DataType::LargeUtf8 => strings(array.as_string::<i64>(), LogicalType::Text),
-            DataType::Binary => strings(array.as_binary::<i32>(), LogicalType::Bytes),
-            DataType::LargeBinary => strings(array.as_binary::<i64>(), LogicalType::Bytes),
-            DataType::Utf8View => Ok(Column::text(array.as_string_view().iter().map(Option::unwrap_or_default))),
-            DataType::BinaryView => {
-                strings(&array.as_binary_view().iter().collect::<arrow_array::LargeBinaryArray>(), LogicalType::Bytes)
-            }
-            &DataType::FixedSizeBinary(size) => {
-                let values = array.as_fixed_size_binary().values().clone();
-                numbers(values, DType::U8, &[array.len(), size as usize])?.with_logical_type(LogicalType::Bytes)
-            }
-            &DataType::Decimal32(_, scale) => Ok(decimals::<Decimal32Type>(array, scale)),
-            &DataType::Decimal64(_, scale) => Ok(decimals::<Decimal64Type>(array, scale)),
-            &DataType::Decimal128(_, scale) => Ok(decimals::<Decimal128Type>(array, scale)),
-            &DataType::Decimal256(_, scale) => Ok(decimals::<Decimal256Type>(array, scale)),
-            other => {
-                let (dtype, logical_type) = primitive(other)?;
-                let data = array.to_data();
-                let values = data.buffers()[0].slice(data.offset() * dtype.size());
-                numbers(values, dtype, &[array.len()])?.with_logical_type(logical_type)
-            }
+        if array.data_type().is_decimal() {
+            return masked(decimals(array, nulls, form)?, nulls);
+        }
+        let column = masked(stored(array)?, nulls)?;
+        if !array.data_type().is_integer() {
+            return Ok(column);
+        }
+        match (self.notes.class_labels.get(name), form) {
+            (Some(names), Form::Natural) => class_labels(column, names),
+            (Some(names), Form::Text) => as_text(&class_labels(column, names)?),
+            _ if is_period(field) => period_starts(field, &column),
+            _ => Ok(column),
+        }
+    }
+}
+
+fn masked(column: Column, nulls: Option<&NullBuffer>) -> Result<Column> {
+    match nulls.filter(|_| column.validity(0).is_none()) {
+        Some(nulls) => column.with_validity(nulls.iter().map(Bool::from).collect::<RefResourceView<Bool>>()),
+        None => Ok(column),
+    }
+}
+
+/// The values of an array without children. Only one of the null type gets a mask.
+fn stored(array: &dyn arrow_array::Array) -> Result<Column> {
+    match array.data_type() {
+        DataType::Null => Column::from(RefResourceViewMut::<f64>::zeroed(array.len())?.freeze())
+            .with_validity(RefResourceView::filled(array.len(), Bool::FALSE)?),
+        DataType::Boolean => Ok(array.as_boolean().values().iter().map(Bool::from).collect::<Vec<_>>().into()),
+        DataType::Utf8 => strings(array.as_string::<i32>(), LogicalType::Text),
+        DataType::LargeUtf8 => strings(array.as_string::<i64>(), LogicalType::Text),
+        DataType::Binary => strings(array.as_binary::<i32>(), LogicalType::Bytes),
+        DataType::LargeBinary => strings(array.as_binary::<i64>(), LogicalType::Bytes),
+        DataType::Utf8View => Ok(Column::text(array.as_string_view().iter().map(Option::unwrap_or_default))),
+        DataType::BinaryView => {
+            strings(&array.as_binary_view().iter().collect::<arrow_array::LargeBinaryArray>(), LogicalType::Bytes)
+        }
+        &DataType::FixedSizeBinary(size) => {
+            let values = array.as_fixed_size_binary().values().clone();
+            numbers(values, DType::U8, &[array.len(), size as usize])?.with_logical_type(LogicalType::Bytes)
+        }
+        other => {
+            let (dtype, logical_type) = primitive(other)?;
+            let data = array.to_data();
+            let values = data.buffers()[0].slice(data.offset() * dtype.size());
+            numbers(values, dtype, &[array.len()])?.with_logical_type(logical_type)
         }
     }
 }
@@ -237,15 +287,4 @@ fn list_view_parts<O: OffsetSizeTrait>(array: &ArrayRef) -> Result<(ArrayRef, Re
         offsets.push(items.len() as u64);
     }
     Ok((take(lists.values(), &UInt64Array::from(items))?, offsets.into()))
-}
-
-/// The nearest `f64` to each decimal.
-fn decimals<T: DecimalType<Native: Display>>(array: &ArrayRef, scale: i8) -> Column {
-    // Up to here digits and power are both exact, so that one division rounds correctly.
-    let divisor = (0..=22).contains(&scale).then(|| 10u128.pow(scale as u32) as f64);
-    let nearest = |digits: &T::Native| match (digits.to_i64(), divisor) {
-        (Some(digits), Some(divisor)) if digits.unsigned_abs() <= 1 << 53 => digits as f64 / divisor,
-        _ => format!("{digits}e{}", -i32::from(scale)).parse().unwrap_or(f64::NAN),
-    };
-    array.as_primitive::<T>().values().iter().map(nearest).collect::<Vec<f64>>().into()
 }

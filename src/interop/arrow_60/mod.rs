@@ -15,10 +15,17 @@
 //! # Ok::<(), resview::Error>(())
 //! ```
 
+mod decimals;
+mod dictionaries;
+pub(crate) mod extensions;
+pub(crate) mod form;
 mod from_arrow;
+pub(crate) mod notes;
+mod stream;
 mod to_arrow;
 
 pub(crate) use from_arrow::FromArrow;
+pub use stream::Batches;
 pub(crate) use to_arrow::{ToArrow, record_batch};
 
 use std::ptr::NonNull;
@@ -28,6 +35,7 @@ use arrow_array::{ArrayRef, RecordBatch};
 use arrow_buffer::{ArrowNativeType, Buffer, ScalarBuffer};
 use arrow_schema::{ArrowError, Field};
 
+use self::form::Form;
 use super::shared_bytes::adopt;
 use crate::error::err;
 use crate::{Batch, Column, Element, Error, RefResourceView, Result};
@@ -71,13 +79,14 @@ impl<T: Element + ArrowNativeType> From<RefResourceView<T>> for ScalarBuffer<T> 
     }
 }
 
-/// Lists become ragged levels, fixed-size lists shapes, and structs dotted names. Dictionaries are decoded and
-/// decimals become `f64`. Maps, unions and intervals are refused by column name.
+/// Lists become ragged levels, fixed-size lists shapes, and structs dotted names. Dictionaries of strings become
+/// categories, and decimals `i64` or `f64` if that changes no value. pandas' unnamed index of integers is left out. Maps,
+/// unions and intervals are refused by column name. For the batches of one table, [`Batches`] is faster.
 impl TryFrom<&RecordBatch> for Batch {
     type Error = Error;
 
     fn try_from(batch: &RecordBatch) -> Result<Self> {
-        FromArrow::default().batch(batch, &|_| true)
+        Batches::new(batch.schema_ref(), [Ok(batch.clone())].into_iter()).next().expect("one batch gives one")
     }
 }
 
@@ -87,15 +96,15 @@ impl TryFrom<&ArrayRef> for Column {
 
     fn try_from(array: &ArrayRef) -> Result<Self> {
         let field = Field::new("array", array.data_type().clone(), true);
-        match <[_; 1]>::try_from(FromArrow::default().field(&field, array, &|_| true)?) {
+        match <[_; 1]>::try_from(FromArrow::default().field(&field, array, &|_| Some(Form::Natural))?) {
             Ok([(name, column)]) if name == "array" => Ok(column),
             _ => Err(err!(TypeMismatch, "an array of structs is not one column; convert a record batch")),
         }
     }
 }
 
-/// Ragged levels become large lists and shapes become fixed-size lists. Every field is nullable, so batches of one
-/// dataset have one schema. `bf16` and 8-bit floats widen to `f32`, complex numbers become pairs, and structs bytes.
+/// Ragged levels become large lists and shapes become fixed-size lists, and categories dictionaries. Every field is
+/// nullable, so batches of one dataset have one schema. `bf16` and 8-bit floats widen to `f32`, complex numbers become pairs, and structs bytes.
 impl TryFrom<&Batch> for RecordBatch {
     type Error = Error;
 

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use arrow_array::{ArrayRef, RecordBatch, RecordBatchOptions, make_array};
+use arrow_array::{Array as _, ArrayRef, RecordBatch, RecordBatchOptions, StringArray, make_array};
 use arrow_buffer::{BooleanBuffer, Buffer, NullBuffer};
 use arrow_data::{ArrayData, ArrayDataBuilder};
 use arrow_schema::{DataType, Field, Schema, TimeUnit as Unit};
 
+use super::dictionaries::note_names;
 use super::{SPARSE_WIDTH_KEY, from_arrow_error};
 use crate::error::{ensure, err};
 use crate::interop::widen::widen_to_f32;
@@ -31,15 +32,16 @@ pub(super) static NUMBERS: [(DType, DataType); 11] = [
 pub(crate) struct ToArrow {
     /// 64-bit offsets, which are shared, in place of 32-bit ones.
     pub(crate) large: bool,
-    /// Parquet has no times in seconds.
+    /// For Parquet, which has no times in seconds, and whose dictionaries keep no order.
     pub(crate) seconds_as_milliseconds: bool,
 }
 
 pub(crate) fn record_batch(batch: &Batch, form_of: impl Fn(&str) -> ToArrow) -> Result<RecordBatch> {
     let (mut fields, mut arrays) = (Vec::new(), Vec::new());
     for (name, column) in batch.columns() {
-        let array = form_of(name).array(column).map_err(|error| error.in_column(name))?;
-        let mut field = Field::new(name, array.data_type().clone(), true);
+        let form = form_of(name);
+        let array = form.array(column).map_err(|error| error.in_column(name))?;
+        let mut field = form.field(name, array.data_type(), column.logical_type());
         if let LogicalType::SparseIndices(width) = column.logical_type() {
             field.metadata_mut().insert(SPARSE_WIDTH_KEY.to_owned(), width.to_string());
         }
@@ -67,8 +69,8 @@ impl ToArrow {
                 };
                 self.ragged(data_type, column, level)?.add_buffer(values.bytes().clone().into())
             }
-            (LogicalType::Bytes, [shape @ .., size]) => shaped(binary(values, *size)?, shape)?,
-            (_, shape) => shaped(self.scalars(values, logical_type)?, shape)?,
+            (LogicalType::Bytes, [shape @ .., size]) => self.shaped(binary(values, *size)?, shape, logical_type)?,
+            (_, shape) => self.shaped(self.scalars(values, logical_type)?, shape, logical_type)?,
         };
         loop {
             let mask = column.validity(level).map(|present| NullBuffer::new(bits(bytemuck::cast_slice(present))));
@@ -78,7 +80,7 @@ impl ToArrow {
             }
             level -= 1;
             let list = if self.large { DataType::LargeList } else { DataType::List };
-            inner = self.ragged(list(item_field(&items)), column, level)?.add_child_data(items);
+            inner = self.ragged(list(self.item_field(&items, logical_type)), column, level)?.add_child_data(items);
         }
     }
 
@@ -101,16 +103,48 @@ impl ToArrow {
             let buffer = ticks(values, factor, data_type.primitive_width() == Some(4))?;
             return Ok(flat(data_type, len, buffer));
         }
+        if let LogicalType::Category(categories) = logical_type {
+            size_in_i32(categories.names().map(str::len).sum())?;
+            let keys = NUMBERS.iter().find(|(dtype, _)| *dtype == values.dtype()).expect("codes are integers");
+            let data_type = DataType::Dictionary(Box::new(keys.1.clone()), Box::new(DataType::Utf8));
+            let names = StringArray::from_iter_values(categories.names());
+            return Ok(flat(data_type, len, shared()).add_child_data(names.into_data()));
+        }
+        let pairs = |data_type| self.shaped(flat(data_type, 2 * len, shared()), &[len, 2], logical_type);
         Ok(match values.dtype() {
             DType::Bool => flat(DataType::Boolean, len, bits(values.bytes()).into_inner()),
-            DType::Complex64 => shaped(flat(DataType::Float32, 2 * len, shared()), &[len, 2])?,
-            DType::Complex128 => shaped(flat(DataType::Float64, 2 * len, shared()), &[len, 2])?,
+            DType::Complex64 => pairs(DataType::Float32)?,
+            DType::Complex128 => pairs(DataType::Float64)?,
             DType::Struct(size) => flat(DataType::FixedSizeBinary(size.into()), len, shared()),
             dtype => match NUMBERS.iter().find(|(candidate, _)| *candidate == dtype) {
                 Some((_, data_type)) => flat(data_type.clone(), len, shared()),
                 None => flat(DataType::Float32, len, widen_to_f32(values)?.into_bytes().into()),
             },
         })
+    }
+
+    /// Wraps flat items in a fixed-size list for each dimension but the first.
+    fn shaped(self, mut inner: ArrayDataBuilder, shape: &[usize], meaning: &LogicalType) -> Result<ArrayDataBuilder> {
+        for dimension in (1..shape.len()).rev() {
+            let items = build(inner)?;
+            let data_type = DataType::FixedSizeList(self.item_field(&items, meaning), size_in_i32(shape[dimension])?);
+            inner = ArrayData::builder(data_type).len(shape[..dimension].iter().product()).add_child_data(items);
+        }
+        Ok(inner)
+    }
+
+    fn item_field(self, items: &ArrayData, logical_type: &LogicalType) -> Arc<Field> {
+        Arc::new(self.field(Field::LIST_FIELD_DEFAULT_NAME, items.data_type(), logical_type))
+    }
+
+    fn field(self, name: &str, data_type: &DataType, logical_type: &LogicalType) -> Field {
+        let mut field = Field::new(name, data_type.clone(), true);
+        match logical_type.categories().filter(|_| matches!(data_type, DataType::Dictionary(..))) {
+            Some(categories) if self.seconds_as_milliseconds => note_names(&mut field, categories),
+            Some(categories) => field = field.with_dict_is_ordered(categories.is_ordered()),
+            None => {}
+        }
+        field
     }
 
     /// Arrow's type for a date or a time, and how many of its ticks make one of ours.
@@ -169,22 +203,8 @@ fn binary(values: &Array, size: usize) -> Result<ArrayDataBuilder> {
     Ok(builder.len(len).add_buffer(values.bytes().clone().into()))
 }
 
-/// Wraps flat items in a fixed-size list for each dimension but the first.
-fn shaped(mut inner: ArrayDataBuilder, shape: &[usize]) -> Result<ArrayDataBuilder> {
-    for dimension in (1..shape.len()).rev() {
-        let items = build(inner)?;
-        let data_type = DataType::FixedSizeList(item_field(&items), size_in_i32(shape[dimension])?);
-        inner = ArrayData::builder(data_type).len(shape[..dimension].iter().product()).add_child_data(items);
-    }
-    Ok(inner)
-}
-
 fn build(builder: ArrayDataBuilder) -> Result<ArrayData> {
     builder.build().map_err(from_arrow_error)
-}
-
-fn item_field(items: &ArrayData) -> Arc<Field> {
-    Arc::new(Field::new_list_field(items.data_type().clone(), true))
 }
 
 fn bits(flags: &[u8]) -> BooleanBuffer {

@@ -1,0 +1,188 @@
+//! Writing files again, so that all of a dataset's have the same types.
+//!
+//! Writers that do not know of each other number their categories differently, pick their own units of time, and guess
+//! the type of a column in which they see no value. Reads convert nothing, so a commit has to.
+
+use std::collections::HashSet;
+use std::path::Path;
+
+use super::layout::{Directory, PartName};
+use super::manifest::{Entry, Manifest, extended_id};
+use super::merge::{has_same_type, merged};
+use super::part::Part;
+use super::snapshot::{entry_of, open_part};
+use crate::batch::reconcile::{Contents, retyped};
+use crate::batch::times::refined;
+use crate::dataset::typed_writer::{TypedWriter, contents_of, open_for_copying};
+use crate::dataset::{ContentId, Dataset, Field, IoMode, OpenOptions, Schema, WriteOptions};
+use crate::disk::{ReadAt, StagedFile, open_regular};
+use crate::error::{InFile, err};
+use crate::file::ReadContext;
+use crate::{DType, Progress, Result, sys};
+
+/// A copy's name differs from its original's only in this many bytes at the start. So a commit that is repeated knows
+/// its parts again, even if they have been copied since.
+const COPY_MARK_BYTES: usize = 4;
+
+/// What a file's name shares with those of its copies.
+pub(super) type Lineage = [u8; 16 - COPY_MARK_BYTES];
+
+pub(super) fn lineage(name: PartName) -> Lineage {
+    name.0[COPY_MARK_BYTES..].try_into().expect("the rest of the name")
+}
+
+/// Removes the parts for which a manifest names copies.
+pub(super) fn discard_copied(directory: &Directory, parts: &[Part], manifest: &Manifest) {
+    for part in parts.iter().filter(|part| manifest.entries.iter().all(|entry| entry.name != part.name)) {
+        let _ = std::fs::remove_file(directory.part(part.name));
+    }
+}
+
+/// The copies that one attempt at a commit has made. They are removed unless it gets as far as its manifest.
+pub(super) struct Retyping<'a> {
+    directory: &'a Directory,
+    progress: &'a Progress,
+    copies: Vec<PartName>,
+}
+
+impl<'a> Retyping<'a> {
+    /// Adds `parts`, or copies of them, to a manifest. Its own files are copied only if a column gets its first values.
+    pub(super) fn run(
+        directory: &'a Directory,
+        progress: &'a Progress,
+        manifest: Manifest,
+        parts: &[&Part],
+    ) -> Result<Manifest> {
+        let parts: Vec<_> = parts.iter().map(|part| (part.name, part.id)).collect();
+        let mut retyping = Self { directory, progress, copies: Vec::new() };
+        let manifest = retyping.extend(manifest, &parts)?;
+        sys::sync_directory(&directory.parts()).in_file(directory.parts())?;
+        retyping.copies.clear();
+        Ok(manifest)
+    }
+
+    fn extend(&mut self, mut manifest: Manifest, parts: &[(PartName, ContentId)]) -> Result<Manifest> {
+        let old = self.directory.entries_from(&manifest, 0)?;
+        let old: Vec<_> = old.iter().map(|entry| (entry.name, ContentId(entry.id))).collect();
+        let schema = self.common_schema(&manifest.schema, &old, parts)?;
+        let keeps_types =
+            manifest.schema.fields().iter().zip(schema.fields()).all(|(old, new)| has_same_type(old, new));
+        manifest.schema = schema;
+        if !keeps_types {
+            manifest = Manifest { id: [0; 16], bases: Vec::new(), entries: Vec::new(), ..manifest };
+        }
+        for &(name, id) in old.iter().filter(|_| !keeps_types).chain(parts) {
+            self.add(&mut manifest, name, id).in_file(self.directory.part(name))?;
+        }
+        Ok(manifest)
+    }
+
+    /// Each column has the type of the first file with values in it. A new dataset gets the finest unit of time.
+    fn common_schema(
+        &self,
+        dataset: &Schema,
+        old: &[(PartName, ContentId)],
+        parts: &[(PartName, ContentId)],
+    ) -> Result<Schema> {
+        let mut schema = dataset.clone();
+        let mut disputed = HashSet::new();
+        for &(name, id) in parts {
+            let part = self.open(name, id)?;
+            if schema.fields().is_empty() {
+                schema = part.schema().clone();
+            }
+            let pairs = schema.fields().iter().zip(part.schema().fields()).enumerate();
+            disputed.extend(pairs.filter(|(_, (ours, theirs))| !has_same_type(ours, theirs)).map(|(at, _)| at));
+        }
+        let mut contents = vec![Contents::NoRows; schema.fields().len()];
+        for (number, &(name, id)) in old.iter().chain(parts).enumerate() {
+            let is_settled = |position: &usize| contents[*position] == Contents::Values && !dataset.fields().is_empty();
+            if disputed.iter().all(is_settled) {
+                break;
+            }
+            let file = self.open(name, id)?;
+            for &position in &disputed {
+                let ours = &schema.fields()[position];
+                let Ok(theirs) = file.schema().field(ours.name()) else { continue };
+                let found = contents_of(&file, ours.name())?;
+                let is_new = number >= old.len();
+                let says_more = found > contents[position] && !has_same_type(ours, theirs);
+                let finer = refined(ours.logical_type(), theirs.logical_type()).filter(|_| dataset.fields().is_empty());
+                if is_new && says_more && !keeps_names(ours, theirs) {
+                    schema.update(position, |ours| retyped(&ours, theirs))?;
+                } else if let Some(logical_type) = finer.filter(|_| found == Contents::Values) {
+                    schema.update(position, |ours| Field { dtype: DType::I64, logical_type, ..ours })?;
+                }
+                contents[position] = contents[position].max(found);
+            }
+        }
+        Ok(schema)
+    }
+
+    fn add(&mut self, manifest: &mut Manifest, name: PartName, id: ContentId) -> Result<()> {
+        let file = self.open(name, id)?;
+        let retype = |theirs: &Field| match manifest.schema.field(theirs.name()) {
+            Ok(ours) if !has_same_type(ours, theirs) => retyped(theirs, ours),
+            _ => theirs.clone(),
+        };
+        let schema = Schema::new(file.schema().fields().iter().map(retype))?;
+        // Other columns than the dataset's are refused before anything is copied.
+        merged(&manifest.schema, &schema)?;
+        let (name, id) = if schema == *file.schema() { (name, id) } else { self.copy(name, &file, schema)? };
+        let (entry, schema) = self.describe(name, id)?;
+        manifest.schema = merged(&manifest.schema, &schema)?;
+        manifest.metadata.extend(file.metadata()?);
+        manifest.id = extended_id(manifest.id, &entry);
+        manifest.entries.push(entry);
+        Ok(())
+    }
+
+    fn copy(&mut self, original: PartName, source: &Dataset, schema: Schema) -> Result<(PartName, ContentId)> {
+        let mut name = PartName::random();
+        name.0[COPY_MARK_BYTES..].copy_from_slice(&lineage(original));
+        let file = StagedFile::create(&self.directory.part(name))?.shown_as(source.path());
+        let options = WriteOptions::new().alignment(alignment_of(source.path())?).progress(self.progress);
+        let mut writer = TypedWriter::new(file, &options)?;
+        writer.set_schema(schema)?;
+        writer.copy(source)?;
+        let (mut file, summary) = writer.finish()?;
+        if !file.claim_name()? {
+            return Err(err!(Changed, "another writer has taken this name").in_file(self.directory.part(name)));
+        }
+        self.copies.push(name);
+        Ok((name, summary.id))
+    }
+
+    fn describe(&self, name: PartName, id: ContentId) -> Result<(Entry, Schema)> {
+        let context = ReadContext::new(&OpenOptions::new().io(IoMode::Read), 0);
+        let file = open_part(self.directory, name, id, &context)?;
+        Ok((entry_of(name, &file), file.schema().clone()))
+    }
+
+    fn open(&self, name: PartName, id: ContentId) -> Result<Dataset> {
+        self.progress.advance(0).in_file(self.directory.root())?;
+        self.describe(name, id)?;
+        open_for_copying(&self.directory.part(name))
+    }
+}
+
+impl Drop for Retyping<'_> {
+    fn drop(&mut self) {
+        for &name in &self.copies {
+            let _ = std::fs::remove_file(self.directory.part(name));
+        }
+    }
+}
+
+/// From the header of a file that has been opened, and so checked.
+fn alignment_of(path: &Path) -> Result<usize> {
+    const OFFSET: u64 = 12;
+    let mut bytes = [0; size_of::<u32>()];
+    open_regular(path)?.0.read_into(&mut bytes, OFFSET)?;
+    Ok(u32::from_le_bytes(bytes) as usize)
+}
+
+/// Categories keep their codes, even those that no row has used yet.
+fn keeps_names(ours: &Field, theirs: &Field) -> bool {
+    ours.logical_type().categories().is_some() && theirs.logical_type().categories().is_some()
+}

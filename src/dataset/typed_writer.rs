@@ -1,0 +1,192 @@
+//! Writing one file from batches whose types agree in meaning, if not in form.
+
+use std::ops::{Deref, DerefMut};
+use std::path::{Path, PathBuf};
+
+use super::directory::{arranged_like, has_same_type};
+use super::{Dataset, Field, IoMode, OpenOptions, ScanOptions, Schema, WriteOptions};
+use crate::batch::reconcile::{Contents, Reconciler, Refine, adopted, retyped};
+use crate::disk::StagedFile;
+use crate::error::{InFile, ensure};
+use crate::file::{FileSummary, FileWriter};
+use crate::{Batch, Result};
+
+/// What a copy reads ahead of its writer.
+const COPY_BUDGET: usize = 32 << 20;
+
+/// A [`FileWriter`] that converts each batch to the file's types, which it takes from the dataset or the first batch.
+///
+/// If a later batch needs other types, as when a column gets its first value, the file is written again.
+#[derive(Debug)]
+pub(super) struct TypedWriter {
+    file: FileWriter,
+    /// There once the file has a schema.
+    reconciler: Option<Reconciler>,
+    /// The columns of the dataset that is appended to.
+    pub(super) existing: Option<Schema>,
+    is_declared: bool,
+    is_incomplete: bool,
+    /// For starting again.
+    target: PathBuf,
+    options: WriteOptions,
+}
+
+impl TypedWriter {
+    pub(super) fn new(file: StagedFile, options: &WriteOptions) -> Result<Self> {
+        Ok(Self {
+            target: file.absolute_target().to_owned(),
+            file: FileWriter::new(file, options)?,
+            reconciler: None,
+            existing: None,
+            is_declared: false,
+            is_incomplete: false,
+            options: options.clone(),
+        })
+    }
+
+    pub(super) fn set_schema(&mut self, schema: Schema) -> Result<()> {
+        self.start(schema, &Batch::from_parts(0, Vec::new()))?;
+        self.is_declared = true;
+        Ok(())
+    }
+
+    pub(super) fn write(&mut self, batch: &Batch) -> Result<()> {
+        self.check_complete()?;
+        if self.reconciler.is_none() {
+            self.start(Schema::of(batch).in_file(self.path())?, batch)?;
+        } else if let Some(wider) = self.widened(batch).in_file(self.path())? {
+            self.write_again(wider)?;
+        }
+        let path = self.path().to_owned();
+        let reconciler = self.reconciler.as_mut().expect("the file has been started");
+        reconciler.fit(batch, |fitted| self.file.write(fitted)).in_file(path)
+    }
+
+    pub(super) fn finish(mut self) -> Result<(StagedFile, FileSummary)> {
+        self.check_complete()?;
+        for (name, logical_type) in self.reconciler.iter().flat_map(Reconciler::grown) {
+            self.file.set_logical_type(name, logical_type)?;
+        }
+        self.file.finish()
+    }
+
+    /// Writes all that `source` holds.
+    pub(super) fn copy(&mut self, source: &Dataset) -> Result<()> {
+        for (key, value) in source.metadata()? {
+            self.file.set_metadata(key, value)?;
+        }
+        for page in source.scan(&ScanOptions::new().memory_budget(COPY_BUDGET))? {
+            self.write(&page?)?;
+        }
+        for info in source.arrays()? {
+            let array = source.array(info.name())?;
+            let shaped_type = (array.dtype(), array.struct_name(), array.shape());
+            self.file.write_array(info.name(), shaped_type, |sink| sink.write(array.bytes()))?;
+        }
+        Ok(())
+    }
+
+    fn check_complete(&self) -> Result<()> {
+        let check = || {
+            ensure!(!self.is_incomplete, InvalidArgument, "an earlier write failed, so the file is incomplete");
+            Ok(())
+        };
+        check().in_file(self.path())
+    }
+
+    /// Sets the file's columns. Those that can be converted to the dataset's types get these.
+    fn start(&mut self, mut schema: Schema, first: &Batch) -> Result<()> {
+        if let Some(existing) = &self.existing {
+            let mut columns = first.columns().map(|(_, column)| column.clone());
+            let adopt = |own: &Field| {
+                let column = columns.next().map_or_else(|| own.empty_column(), Ok)?;
+                let theirs = existing.find(own.name()).map(|position| &existing.fields()[position]);
+                theirs.map_or_else(|| Ok(own.clone()), |theirs| adopted(own, &column, theirs))
+            };
+            let fields = schema.fields().iter().map(adopt).collect::<Result<Vec<_>>>().in_file(self.path())?;
+            schema = self.arranged(&Schema::new(fields)?).in_file(self.path())?;
+        }
+        self.file.set_schema(schema.clone())?;
+        self.reconciler = Some(Reconciler::new(schema));
+        Ok(())
+    }
+
+    /// The columns in the dataset's order. They must have its types, except where it has no values yet.
+    fn arranged(&self, schema: &Schema) -> Result<Schema> {
+        let Some(mut expected) = self.existing.clone() else { return Ok(schema.clone()) };
+        let mut dataset = None;
+        for field in schema.fields() {
+            let Some(position) = expected.find(field.name()) else { continue };
+            if has_same_type(&expected.fields()[position], field) {
+                continue;
+            }
+            let dataset = match &mut dataset {
+                Some(dataset) => dataset,
+                // A part lies in a folder of the dataset's directory.
+                None => dataset.insert(Dataset::open(self.target.ancestors().nth(2).unwrap_or(&self.target))?),
+            };
+            if contents_of(dataset, field.name())?.blank_within(field).is_some() {
+                expected.update(position, |old| retyped(&old, field))?;
+            }
+        }
+        arranged_like(&expected, schema)
+    }
+
+    /// Types that the batch needs, if it fits them and the file may take them.
+    fn widened(&self, batch: &Batch) -> Result<Option<Reconciler>> {
+        let Some(reconciler) = self.reconciler.as_ref().filter(|_| !self.is_declared) else { return Ok(None) };
+        let Some(wider) = reconciler.widened(batch, Refine::IfValuesNeedIt)? else { return Ok(None) };
+        let schema = wider.schema()?;
+        wider.clone().fit(batch, |fitted| schema.columns_of(fitted).map(drop))?;
+        Ok(self.arranged(&schema).is_ok().then_some(wider))
+    }
+
+    fn write_again(&mut self, wider: Reconciler) -> Result<()> {
+        let mut next = Self::new(StagedFile::create(&self.target)?.shown_as(self.path()), &self.options)?;
+        next.set_schema(wider.schema()?)?;
+        next.reconciler = Some(wider);
+        next.existing = self.existing.take();
+        next.is_incomplete = true;
+        let (earlier, _) = std::mem::replace(self, next).finish()?;
+        let earlier_rows = open_for_copying(earlier.temporary_path())?;
+        self.is_incomplete = false;
+        let copied = self.copy(&earlier_rows);
+        self.is_incomplete = copied.is_err();
+        self.is_declared = false;
+        copied
+    }
+}
+
+impl Deref for TypedWriter {
+    type Target = FileWriter;
+
+    fn deref(&self) -> &FileWriter {
+        &self.file
+    }
+}
+
+impl DerefMut for TypedWriter {
+    fn deref_mut(&mut self) -> &mut FileWriter {
+        &mut self.file
+    }
+}
+
+/// Mapped, so that a named array need not fit in memory.
+pub(super) fn open_for_copying(path: &Path) -> Result<Dataset> {
+    Dataset::open_with(path, &OpenOptions::new().io(IoMode::Mmap))
+}
+
+/// Reads a column as far as its first value.
+pub(super) fn contents_of(dataset: &Dataset, column: &str) -> Result<Contents> {
+    let mut contents = Contents::NoRows;
+    for page in dataset.select([column])?.scan(&ScanOptions::new().memory_budget(COPY_BUDGET))? {
+        contents = contents.max(Contents::of(page?.column(column)?));
+        if contents == Contents::Values {
+            break;
+        }
+    }
+    let field = dataset.schema().field(column)?;
+    // Without rows, only a mask tells that the type was a guess.
+    let masked = (0..=field.depth()).rfind(|&level| field.is_nullable(level));
+    Ok(masked.filter(|_| contents == Contents::NoRows).map_or(contents, Contents::Blank))
+}
