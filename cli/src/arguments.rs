@@ -75,7 +75,7 @@ pub(crate) struct HeadArguments {
 pub(crate) struct VacuumArguments {
     /// A dataset: a file or a directory
     pub(crate) path: PathBuf,
-    /// Spare what a running job may yet commit for this long, as in 0s, 30m, 12h [default: 7d]
+    /// Spare what a running job may yet read or commit for this long, as in 0s, 30m, 12h [default: 7d]
     #[arg(long, value_parser = duration, value_name = "TIME")]
     pub(crate) grace: Option<Duration>,
     /// List what would be removed, and remove nothing

@@ -17,7 +17,7 @@ use std::time::Duration;
 
 use clap::Parser;
 use indicatif::HumanBytes;
-use resview::dataset::{VacuumOptions, vacuum};
+use resview::dataset::{VacuumOptions, uncommitted_parts, vacuum};
 use resview::formats::{ExportOptions, export};
 use resview::{Dataset, ErrorKind, Result};
 
@@ -109,6 +109,9 @@ fn run_verify(path: &Path, out: &mut impl Write) -> Result<()> {
         report("note", "an import sees no damage in its output, so repeating one needs --force");
     }
     verified?;
+    for part in uncommitted_parts(path)? {
+        report("note", format!("no manifest holds {}; its rows are not in the dataset", part.display()));
+    }
     Ok(writeln!(out, "ok {}", info::summary(&dataset)?)?)
 }
 

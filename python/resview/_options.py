@@ -2,6 +2,7 @@
 
 import operator
 import os
+import re
 from collections.abc import Iterable
 from typing import Literal, overload
 
@@ -9,6 +10,8 @@ Path = str | os.PathLike[str]
 IoMode = Literal["auto", "mmap", "read", "direct"]
 
 DEFAULT_BUDGET = 512 << 20
+
+_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+:/")
 
 
 @overload
@@ -38,4 +41,6 @@ def paths(value: Path | Iterable[Path]) -> list[str]:
 
 def absolute(path: Path) -> str:
     """A path that keeps its meaning in another working directory. Unlike `abspath`, it leaves `link/..` alone."""
-    return os.fspath(path) if os.path.isabs(path) else os.path.join(os.getcwd(), path)
+    path = os.fspath(path)
+    # What may be a URL stays as it is, for the native module to judge. `pathlib` leaves a URL one slash.
+    return path if os.path.isabs(path) or _URL.match(path) else os.path.join(os.getcwd(), path)

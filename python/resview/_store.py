@@ -2,11 +2,12 @@
 
 import logging
 import pathlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from datetime import timedelta
 
 from . import _native
 from ._dataset import Dataset
+from ._fingerprint import fingerprint
 from ._options import IoMode, Path, absolute, count, names, paths
 from ._writer import Writer
 
@@ -24,25 +25,44 @@ def open_or_build(
 ) -> Dataset:
     """Opens the cache at `path`, first calling `build(writer)` if it is missing or stale.
 
-    It is stale if `key` or any of `sources`, which are files or directories, has changed: in size or modification
-    time, or with `by_content` in its bytes. Of many processes that call this at once, one builds and the others wait.
-    If `build` raises, any old cache stays. The reason for a build goes to the logger `resview`, at level INFO.
+    It is stale if `key` has changed, or the bytes of any of `sources`, which are files or directories. With no `key`,
+    the key is `build` itself: its code, defaults and closure, and the globals that it names. Files and environment
+    variables that it reads are no part of that.
+
+    A source is read again only if its path, size, times or inode differ, or with `by_content`. Only `force` replaces a
+    dataset that is no cache. Of many processes that call this at once, one builds and the others wait. If `build`
+    raises, any old cache stays. The reason for a build goes to the logger `resview`, at level INFO.
     """
     where = absolute(path)
     if not isinstance(key, str):
         raise TypeError(f"key must be a string, not {key!r}")
+    key = key or f"function {fingerprint(build)}"
 
     def run(native: _native.Writer, reason: str) -> None:
         logging.getLogger("resview").info("building %s: %s", where, reason)
         writer = Writer.__new__(Writer)._adopt(native, where)
         writer._lent = True
         result = build(writer)
-        if not writer.rows and (isinstance(result, Mapping | Iterator) or hasattr(result, "__arrow_c_stream__")):
+        if not writer.rows and (_is_batches(result) or (_is_data(result) and not writer._has_arrays)):
             raise TypeError(f"build must pass its rows to writer.write, but it returned a {type(result).__name__}")
 
     settings = {"sources": paths(sources), "key": key, "by_content": by_content, "force": force, "io": io}
     native = _native.open_or_build(where, run, settings | {"page_bytes": count("page_bytes", page_bytes)})
     return Dataset._over(native, (where, io, True))
+
+
+def _is_batches(result: object) -> bool:
+    """Whether it is rows for `Writer.write`, or a generator or coroutine that has yet to run."""
+    if isinstance(result, list | tuple):
+        return any(map(_is_batches, result))
+    return isinstance(result, Mapping | Iterator | Awaitable) or hasattr(result, "__arrow_c_stream__")
+
+
+def _is_data(result: object) -> bool:
+    """Whether it holds values, unlike the list that `[writer.write(batch) for batch in batches]` gives."""
+    if isinstance(result, list | tuple):
+        return any(item is not None for item in result)
+    return isinstance(result, Iterable) and not isinstance(result, str)
 
 
 def commit(path: Path, receipts: Iterable[str], *, replace: bool = False) -> str:
@@ -54,15 +74,21 @@ def commit(path: Path, receipts: Iterable[str], *, replace: bool = False) -> str
 
 
 def verify(path: Path) -> None:
-    """Checks every stored byte of a dataset. See `Dataset.verify`."""
+    """Checks every stored byte of a dataset. See `Dataset.verify`.
+
+    A directory that has lost its newest manifest raises `ChangedError`. Parts that were never committed are no fault,
+    and are named in warnings to the logger `resview`.
+    """
     Dataset(path).verify()
+    for part in _native.uncommitted_parts(path):
+        logging.getLogger("resview").warning("no manifest holds %s; its rows are not in the dataset", part)
 
 
 def vacuum(path: Path, *, grace: timedelta | None = None, dry_run: bool = False) -> list[pathlib.Path]:
     """Removes the files that the dataset no longer needs, and returns them.
 
-    A file that was never committed may still have a writer, so it goes only once it is older than `grace`, by default
-    7 days.
+    A file that was replaced may still have readers, and one that was never committed a writer. They go only once
+    `grace`, by default 7 days, has passed since the replacement or the last write.
     """
     if not isinstance(grace, timedelta | None):
         raise TypeError(f"grace must be a datetime.timedelta, not {grace!r}")

@@ -34,7 +34,7 @@ mod _native {
         host::{HostArray, parse_dtype},
         loader::Loader,
         meaning::Meaning,
-        store::{commit, open_or_build, vacuum},
+        store::{commit, open_or_build, uncommitted_parts, vacuum},
         writer::Writer,
     };
 

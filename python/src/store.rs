@@ -77,3 +77,8 @@ pub fn vacuum(py: Python<'_>, path: PathBuf, grace_seconds: Option<f64>, dry_run
     let options = VacuumOptions::new().dry_run(dry_run).progress(&progress).optionally(grace, VacuumOptions::grace);
     interruptible(py, &progress, || dataset::vacuum(path, &options)).map(|done| done.removed().to_vec())
 }
+
+#[pyfunction]
+pub fn uncommitted_parts(py: Python<'_>, path: PathBuf) -> PyResult<Vec<PathBuf>> {
+    py.detach(|| dataset::uncommitted_parts(path)).or_raise()
+}

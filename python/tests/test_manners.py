@@ -44,10 +44,10 @@ def test_ctrl_c_stops_writing_and_leaves_nothing(path):
 def test_ctrl_c_stops_the_wait_for_another_builder(path):
     building, may_finish = threading.Event(), threading.Event()
     with ThreadPoolExecutor(1) as pool:
-        first = pool.submit(resview.open_or_build, path, lambda _: (building.set(), may_finish.wait(120)))
+        first = pool.submit(resview.open_or_build, path, lambda _: building.set() or may_finish.wait(120), key="1")
         building.wait()
         with interrupted():
-            resview.open_or_build(path, pytest.fail)
+            resview.open_or_build(path, pytest.fail, key="1")
         assert not first.done()
         may_finish.set()
 

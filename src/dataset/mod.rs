@@ -33,10 +33,12 @@ mod writer;
 pub use crate::batch::{Field, Metadata, Schema};
 pub use crate::file::public::*;
 pub use cache::{Cache, Stale, open_or_build};
-pub use directory::{CommitOptions, Part, commit};
+pub use directory::{CommitOptions, Part, commit, uncommitted_parts};
 pub use reader::Dataset;
 pub use scan::{Scan, ScanOptions};
 pub use vacuum::{VacuumOptions, Vacuumed, vacuum};
 pub use writer::Writer;
 
+#[cfg(feature = "formats")]
+pub(crate) use directory::audience_of;
 pub(crate) use files::Files;

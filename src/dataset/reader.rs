@@ -149,6 +149,7 @@ impl Dataset {
     pub fn verify(&self) -> Result<()> {
         let progress = &self.1.clone().unwrap_or_default();
         progress.add_total(self.stored_bytes());
+        super::directory::check_none_lost(self.path(), progress)?;
         (0..self.files().count()).try_for_each(|number| self.files().get(number)?.verify(progress))
     }
 

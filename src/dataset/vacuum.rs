@@ -1,13 +1,12 @@
 //! Removing the files that a dataset no longer needs.
 
-use std::collections::HashSet;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::cache::lock_path;
+use super::cache::{lock_path, memo_path};
 use super::directory::Directory;
-use crate::disk::{Leftover, Turn, age_of};
+use crate::disk::{Leftover, Turn, age_of, check_local, destination};
 use crate::error::InFile;
 use crate::{Progress, Result, sys};
 
@@ -31,8 +30,9 @@ impl VacuumOptions {
         Self::default()
     }
 
-    /// How long to spare what a running job may yet commit: parts that no manifest has named, and temporary files
-    /// whose writers are not known to be dead. It must exceed the longest job. Default: 7 days.
+    /// How long to spare what a running job may yet read or commit: parts since their replacement, parts that no
+    /// manifest has named, and temporary files whose writers are not known to be dead. It must exceed the longest job.
+    /// Default: 7 days.
     #[must_use]
     pub fn grace(self, grace: Duration) -> Self {
         Self { grace, ..self }
@@ -80,10 +80,12 @@ impl Vacuumed {
 /// writers. For a single file, which need not exist, there are only leftovers.
 ///
 /// It touches only files whose names this crate makes, and nothing if the current manifest cannot be read. A reader
-/// that was opened before a replacement fails with [`ErrorKind::Changed`](crate::ErrorKind::Changed) once it needs a
-/// part that is gone.
+/// that was opened before a replacement, and outlasts the grace period, fails with
+/// [`ErrorKind::Changed`](crate::ErrorKind::Changed) once it needs a part that is gone.
 pub fn vacuum(path: impl AsRef<Path>, options: &VacuumOptions) -> Result<Vacuumed> {
-    let (path, mut vacuum) = (path.as_ref(), Vacuum { options, report: Vacuumed::default() });
+    let path = path.as_ref();
+    check_local(path)?;
+    let mut vacuum = Vacuum { options, report: Vacuumed::default() };
     if path.is_dir() { vacuum.directory(&Directory::at(path)?) } else { vacuum.file(path) }.in_file(path)?;
     Ok(vacuum.report)
 }
@@ -95,13 +97,19 @@ struct Vacuum<'a> {
 
 impl Vacuum<'_> {
     fn file(&mut self, path: &Path) -> Result<()> {
-        let path = std::path::absolute(path)?;
-        let (leftovers, lock) = (Leftover::of(&path)?, lock_path(&path));
-        if leftovers.is_empty() && !lock.exists() {
+        let path = destination(path)?;
+        let lock = lock_path(&path);
+        let memo = memo_path(&path);
+        let mut leftovers = Leftover::of(&path)?;
+        leftovers.extend(Leftover::of(&memo)?);
+        if leftovers.is_empty() && !lock.exists() && !memo.exists() {
             // A mistyped path should not pass for a clean one.
             std::fs::metadata(&path)?;
         }
         self.leftovers(leftovers)?;
+        if !path.exists() {
+            self.remove(memo, Duration::ZERO)?;
+        }
         if !self.options.dry_run {
             Turn::remove_if_free(&lock);
         }
@@ -111,33 +119,37 @@ impl Vacuum<'_> {
     fn directory(&mut self, directory: &Directory) -> Result<()> {
         directory.check_is_dataset()?;
         let _turn = (!self.options.dry_run).then(|| directory.wait_for_turn(&self.options.progress)).transpose()?;
-        let parts = directory.part_names()?;
-        let current = directory.with_current(|current| Ok((directory.entries_from(&current, 0)?, current)))?;
+        let may_have_lost_manifest = directory.newest()? == 0 || directory.lost_manifest()?.is_some();
+        let unlisted = directory.unlisted(&self.options.progress)?;
         for holder in [directory.parts(), directory.manifests()] {
             self.leftovers(Leftover::all_in(&holder).in_file(&holder)?)?;
         }
-        let Some((entries, current)) = current else {
-            // The manifests may have been lost, and then the parts are all that is left.
-            self.report.spared += parts.len();
+        if may_have_lost_manifest {
+            // The parts may be all that is left of a commit.
+            self.report.spared += unlisted.uncommitted.len() + unlisted.replaced.len();
             return Ok(());
-        };
+        }
         // A power loss must not bring back a version whose files are gone.
         sys::sync_directory(&directory.manifests())?;
-        let mut superseded = directory.manifest_numbers()?;
-        superseded.retain(|&number| current.supersedes(number));
-        let mut replaced = HashSet::new();
-        for &number in superseded.iter().filter(|&&number| number < current.replaced_at) {
-            self.options.progress.advance(0)?;
-            // The parts of one that cannot be read wait for the grace period.
-            let entries = directory.read_manifest(number).map(|old| old.entries).unwrap_or_default();
-            replaced.extend(entries.iter().map(|entry| entry.name));
+        for (name, since) in unlisted.replaced {
+            self.remove_replaced(directory.part(name), Some(since), Duration::ZERO)?;
         }
-        let needed: HashSet<_> = entries.iter().map(|entry| entry.name).collect();
-        for name in parts.into_iter().filter(|name| !needed.contains(name)) {
-            let grace = if replaced.contains(&name) { Duration::ZERO } else { self.options.grace };
-            self.remove(directory.part(name), grace)?;
+        for name in unlisted.uncommitted {
+            self.remove_replaced(directory.part(name), unlisted.unreadable, self.options.grace)?;
         }
-        superseded.into_iter().try_for_each(|number| self.remove(directory.manifest(number), Duration::ZERO))
+        for (number, since) in unlisted.manifests {
+            self.remove_replaced(directory.manifest(number), since, Duration::ZERO)?;
+        }
+        Ok(())
+    }
+
+    /// As [`remove`](Self::remove), unless the file belongs to a replacement that is within the grace period.
+    fn remove_replaced(&mut self, path: PathBuf, since: Option<Duration>, least_age: Duration) -> Result<()> {
+        if since.is_some_and(|since| since < self.options.grace) {
+            self.report.spared += 1;
+            return Ok(());
+        }
+        self.remove(path, least_age)
     }
 
     fn leftovers(&mut self, leftovers: Vec<Leftover>) -> Result<()> {
@@ -150,10 +162,10 @@ impl Vacuum<'_> {
         Ok(())
     }
 
-    fn remove(&mut self, path: PathBuf, grace: Duration) -> Result<()> {
+    fn remove(&mut self, path: PathBuf, least_age: Duration) -> Result<()> {
         self.options.progress.advance(0)?;
         let remove = |metadata: std::fs::Metadata| {
-            let is_due = age_of(&metadata) >= grace;
+            let is_due = age_of(&metadata) >= least_age;
             if is_due && !self.options.dry_run {
                 std::fs::remove_file(&path)?;
             }

@@ -5,15 +5,18 @@ use std::path::Path;
 use super::directory::NewPart;
 use super::typed_writer::TypedWriter;
 use super::{ArraySink, ContentId, Part, Schema, WriteOptions};
-use crate::disk::StagedFile;
+use crate::disk::{StagedFile, check_local};
 use crate::error::{InFile, err};
 use crate::file::FileSummary;
+use crate::sys::Audience;
 use crate::{Array, Batch, DType, Progress, Result};
 
 /// Streams rows and named arrays into a dataset, holding about one page in memory.
 ///
 /// Nothing appears at the path until [`finish`](Self::finish); a reader sees the old dataset or the new one, and a
 /// dropped writer leaves nothing behind. The same input gives the same bytes, however its rows were batched.
+///
+/// A file that is replaced keeps its permissions, and a symbolic link is written through.
 ///
 /// A call that is refused for its arguments changes nothing. After a failed write to the file, every call fails.
 #[derive(Debug)]
@@ -32,13 +35,18 @@ impl Writer {
 
     /// Starts a single-file dataset.
     pub fn create_with(path: impl AsRef<Path>, options: &WriteOptions) -> Result<Self> {
-        let path = path.as_ref();
+        Self::create_for(path.as_ref(), options, &Audience::EVERYONE)
+    }
+
+    /// Starts a single file that, if it is new, is open to `audience` at most.
+    pub(super) fn create_for(path: &Path, options: &WriteOptions, audience: &Audience) -> Result<Self> {
+        check_local(path)?;
         if path.is_dir() {
             let cause =
                 "is a directory; to add to a dataset there, append, and to replace it, commit new parts with replace";
             return Err(err!(InvalidArgument, "{cause}").in_file(path));
         }
-        Self::over(StagedFile::create(path)?, None, options)
+        Self::over(StagedFile::create_for(path, audience)?, None, options)
     }
 
     /// Starts adding to a directory dataset with the default options. A missing directory is made at once, and stays.
@@ -66,7 +74,10 @@ impl Writer {
     /// Starts adding to a directory dataset; see [`append`](Self::append).
     pub fn append_with(directory: impl AsRef<Path>, options: &WriteOptions) -> Result<Self> {
         let mut writer = Self::create_part(directory, options)?;
-        writer.file.existing = writer.part.as_ref().map_or(Ok(None), NewPart::dataset_schema)?;
+        if let Some(part) = &writer.part {
+            part.check_can_append(&options.progress)?;
+            writer.file.existing = part.dataset_schema()?;
+        }
         Ok(writer)
     }
 

@@ -9,10 +9,16 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
+use super::directories::list;
 use super::lock::{LOCK_SUFFIX, is_held};
-use super::{hidden_prefix, list};
 
 const SUFFIX: &str = ".resv-tmp";
+
+/// How the name of a cache's memo of hashes ends.
+pub(crate) const MEMO_SUFFIX: &str = ".resv-hashes";
+
+/// Leaves room for the random part and the suffix within a 255-byte file name.
+const NAME_BYTES_KEPT: usize = 200;
 
 /// An unlocked temporary file that has not been written for this long is taken for dead, wherever it came from.
 pub(crate) const ABANDONED_AFTER: Duration = Duration::from_secs(60 * 60);
@@ -31,14 +37,20 @@ fn machine() -> u32 {
     TAG.load(Relaxed) as u32
 }
 
+/// How the names of a target's temporary files and lock begin.
+pub(crate) fn hidden_prefix(target: &Path) -> String {
+    let name = target.file_name().unwrap_or_default().to_string_lossy();
+    format!(".{}.", &name[..name.floor_char_boundary(NAME_BYTES_KEPT)])
+}
+
 /// How this machine's temporary files end.
 pub(super) fn temporary_suffix() -> String {
     format!(".{:08x}{SUFFIX}", machine())
 }
 
-/// Whether a name is that of some writer's temporary file or lock.
+/// Whether a name is that of some writer's temporary file, lock or memo.
 pub(crate) fn is_transient(name: &[u8]) -> bool {
-    name.starts_with(b".") && [SUFFIX, LOCK_SUFFIX].iter().any(|suffix| name.ends_with(suffix.as_bytes()))
+    name.starts_with(b".") && [SUFFIX, LOCK_SUFFIX, MEMO_SUFFIX].iter().any(|suffix| name.ends_with(suffix.as_bytes()))
 }
 
 /// The time since the last write; zero for one in the future.

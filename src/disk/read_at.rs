@@ -10,6 +10,7 @@ use crate::{Result, sys};
 
 /// Opens a file to read and gives its length. Refuses a pipe or a device, where opening could block for ever.
 pub(crate) fn open_regular(path: &Path) -> Result<(File, u64)> {
+    super::check_local(path)?;
     let open = || {
         ensure!(std::fs::metadata(path)?.is_file(), InvalidArgument, "not a regular file");
         let file = File::open(path)?;

@@ -6,24 +6,17 @@ use std::path::{Path, PathBuf};
 
 use tempfile::NamedTempFile;
 
-use super::leftovers::temporary_suffix;
+use super::leftovers::{hidden_prefix, temporary_suffix};
 use super::lock::is_held;
-use crate::error::{InFile, ensure, err};
+use super::paths::{absolute, destination};
+use crate::error::{InFile, err};
 use crate::parallel::Process;
-use crate::{Result, sys};
-
-/// Leaves room for the random part and the suffix within a 255-byte file name.
-const NAME_BYTES_KEPT: usize = 200;
+use crate::sys::Audience;
+use crate::{Error, Result, sys};
 
 const WRITEBACK_BYTES: u64 = 8 << 20;
 
 const CREATE_ATTEMPTS: usize = 16;
-
-/// How the names of a target's temporary files and lock begin.
-pub(crate) fn hidden_prefix(target: &Path) -> String {
-    let name = target.file_name().unwrap_or_default().to_string_lossy();
-    format!(".{}.", &name[..name.floor_char_boundary(NAME_BYTES_KEPT)])
-}
 
 /// A temporary file beside its target. [`publish`](Self::publish) renames it there; dropping removes it.
 ///
@@ -35,6 +28,8 @@ pub(crate) struct StagedFile {
     target: PathBuf,
     /// The target as it stood at creation, so that a later change of directory cannot redirect the rename.
     absolute_target: PathBuf,
+    /// Whether it takes the permissions of a file that it replaces.
+    keeps_permissions: bool,
     process: Process,
     written: u64,
     written_back: u64,
@@ -42,18 +37,41 @@ pub(crate) struct StagedFile {
 }
 
 impl StagedFile {
+    /// For a path that the user chose. A link is followed, and a file that is replaced hands on its permissions.
     pub(crate) fn create(target: &Path) -> Result<Self> {
-        Self::create_unnamed_errors(target).in_file(target)
+        Self::create_for(target, &Audience::EVERYONE)
     }
 
-    fn create_unnamed_errors(target: &Path) -> Result<Self> {
-        let absolute_target = std::path::absolute(target)?;
+    /// As [`create`](Self::create). If it replaces nothing, the file is open to `audience` at most.
+    pub(crate) fn create_for(target: &Path, audience: &Audience) -> Result<Self> {
+        let place = destination(target)?;
+        let Ok(existing) = std::fs::metadata(target) else { return Self::at(target, place, audience) };
         // Renaming over a device such as /dev/null would replace it.
-        let replaceable = std::fs::metadata(target).map_or(true, |existing| existing.is_file());
-        ensure!(replaceable, InvalidArgument, "exists and is not a regular file");
-        let temporary = Some(create_locked(&absolute_target)?);
-        let (target, process) = (target.to_owned(), Process::current());
-        Ok(Self { temporary, target, absolute_target, process, written: 0, written_back: 0, is_synced: false })
+        if !existing.is_file() {
+            return Err(err!(InvalidArgument, "exists and is not a regular file").in_file(target));
+        }
+        let mut staged = Self::at(target, place, &Audience::OWNER)?;
+        staged.keeps_permissions = true;
+        sys::copy_permissions(&staged.absolute_target, staged.file());
+        Ok(staged)
+    }
+
+    /// For a name that this crate makes. Whatever is there plays no part.
+    pub(crate) fn create_own(target: &Path, audience: &Audience) -> Result<Self> {
+        Self::at(target, absolute(target)?, audience)
+    }
+
+    fn at(target: &Path, absolute_target: PathBuf, audience: &Audience) -> Result<Self> {
+        Ok(Self {
+            temporary: Some(create_locked(&absolute_target, audience).in_file(target)?),
+            target: target.to_owned(),
+            absolute_target,
+            keeps_permissions: false,
+            process: Process::current(),
+            written: 0,
+            written_back: 0,
+            is_synced: false,
+        })
     }
 
     /// Makes errors name `shown` in the place of the target.
@@ -101,8 +119,13 @@ impl StagedFile {
     pub(crate) fn claim_name(&mut self) -> Result<bool> {
         match self.rename(false) {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(false),
-            result => result.map(|_| true).in_file(&self.target),
+            result => result.map(|_| true).map_err(explain_refused_link).in_file(&self.target),
         }
+    }
+
+    /// Syncs the contents and renames over the target. The name is durable only once its directory is synced.
+    pub(crate) fn take_name(&mut self) -> Result<()> {
+        self.rename(true).map(drop).in_file(&self.target)
     }
 
     pub(crate) fn sync_directory(&self) -> Result<()> {
@@ -114,6 +137,10 @@ impl StagedFile {
 
     fn rename(&mut self, replace: bool) -> io::Result<File> {
         self.check_process()?;
+        if self.keeps_permissions {
+            // Again, since they may have changed during a long write.
+            sys::copy_permissions(&self.absolute_target, self.file());
+        }
         if !self.is_synced {
             self.file().sync_all()?;
         }
@@ -132,15 +159,34 @@ impl StagedFile {
     }
 }
 
+/// Fails unless [`StagedFile::claim_name`] works in this directory, which is absolute.
+pub(crate) fn check_exclusive_names(directory: &Path) -> Result<()> {
+    let probe = create_locked(&directory.join("probe"), &Audience::EVERYONE)?;
+    // Still the name of a temporary file, in case this process is killed.
+    let name = directory.join(format!(".renamed{}", probe.path().file_name().unwrap_or_default().display()));
+    let _locked = probe.persist_noclobber(&name).map_err(|failure| explain_refused_link(failure.error))?;
+    let _ = std::fs::remove_file(name);
+    Ok(())
+}
+
+/// The caller has just made a file in the directory, so it is the file system that forbids the link.
+fn explain_refused_link(error: io::Error) -> Error {
+    if !matches!(error.kind(), io::ErrorKind::PermissionDenied | io::ErrorKind::Unsupported) {
+        return error.into();
+    }
+    let cause = "a commit needs hard links or a rename that never replaces, and this file system has neither";
+    err!(Unsupported, "{cause} ({error}); write a single file, or make the directory elsewhere and copy it here")
+}
+
 /// The lock tells whoever removes leftovers that the writer lives.
-fn create_locked(target: &Path) -> Result<NamedTempFile> {
+fn create_locked(target: &Path, audience: &Audience) -> Result<NamedTempFile> {
     let (prefix, suffix, directory) = (hidden_prefix(target), temporary_suffix(), directory_of(target));
     let mut builder = tempfile::Builder::new();
-    sys::follow_umask(builder.prefix(&prefix).suffix(&suffix));
+    builder.prefix(&prefix).suffix(&suffix);
     // Asked first, because tempfile's error would name the temporary file and lose the error number.
     std::fs::metadata(directory)?;
     for _ in 0..CREATE_ATTEMPTS {
-        let temporary = builder.tempfile_in(directory)?;
+        let temporary = audience.create(&mut builder, directory)?;
         // Windows would keep readers out from the rename until the unlock.
         let is_taken = cfg!(unix) && is_held(temporary.as_file());
         // Until it was locked, it looked like a leftover.

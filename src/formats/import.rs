@@ -10,7 +10,7 @@ use super::sink::Sink;
 use super::source::{Source, extension_of, read_array};
 use super::{Format, ImportOptions, arrays};
 use crate::dataset::Cache;
-use crate::disk::open_regular;
+use crate::disk::{check_local, open_regular};
 use crate::error::{InFile, ensure, err};
 use crate::{Dataset, Error, Result, Writer};
 
@@ -70,6 +70,8 @@ pub fn import(
 }
 
 fn import_paths(paths: &[PathBuf], output: &Path, options: &ImportOptions) -> Result<Imported> {
+    check_local(output)?;
+    paths.iter().try_for_each(|path| check_local(path))?;
     let mut notices = Notices::default();
     let found = discover(paths, options, &mut notices)?;
     match found.partitions.is_empty() {
@@ -84,7 +86,7 @@ fn import_paths(paths: &[PathBuf], output: &Path, options: &ImportOptions) -> Re
     let source_bytes: u64 = files.iter().filter_map(|file| file.metadata().ok()).map(|metadata| metadata.len()).sum();
     let progress = &options.progress;
     let key = format!("{} {}", options.cache_key(found.format), found.cache_key());
-    let cache = Cache::new(output).sources(&files).key(key).force(options.force);
+    let cache = Cache::new(output).sources(&files).found_in(paths).key(key).force(options.force);
     let cache = cache.write_options(&options.write).progress(progress);
     let mut agreement = Agreement::default();
     loop {

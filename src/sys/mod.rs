@@ -21,6 +21,11 @@ mod unix;
 #[cfg(unix)]
 pub(crate) use unix::*;
 
+#[cfg(unix)]
+mod permissions;
+#[cfg(unix)]
+pub(crate) use permissions::*;
+
 #[cfg(windows)]
 mod windows;
 #[cfg(windows)]

@@ -1,8 +1,8 @@
-//! Positional I/O and durability on Unix.
+//! Positional I/O, durability and file status on Unix.
 
-use std::fs::{File, Permissions};
+use std::fs::{File, Metadata};
 use std::io;
-use std::os::unix::fs::{FileExt, PermissionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 
 pub(crate) fn read_at(file: &File, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
@@ -22,7 +22,12 @@ pub(crate) fn sync_directory(path: &Path) -> io::Result<()> {
     }
 }
 
-/// tempfile's own 0600 would lock teammates out of a shared cache.
-pub(crate) fn follow_umask(builder: &mut tempfile::Builder<'_, '_>) {
-    builder.permissions(Permissions::from_mode(0o666));
+/// When a file's bytes or status last changed, in nanoseconds since 1970. Unlike its modification time, no program can
+/// set this.
+pub(crate) fn change_time(metadata: &Metadata) -> i128 {
+    i128::from(metadata.ctime()) * 1_000_000_000 + i128::from(metadata.ctime_nsec())
+}
+
+pub(crate) fn inode(metadata: &Metadata) -> u64 {
+    metadata.ino()
 }

@@ -6,7 +6,7 @@ use std::sync::mpsc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use std::{io, thread};
 
-use resview::dataset::{Cache, Stale};
+use resview::dataset::{Cache, Stale, VacuumOptions, vacuum};
 use resview::{Dataset, Error, ErrorKind, Progress};
 
 use crate::common::scratch;
@@ -36,13 +36,13 @@ fn write_source(path: &Path, text: &str) -> PathBuf {
 #[test]
 fn each_change_rebuilds_once_and_is_named() {
     let root = scratch();
-    let [a, b] = ["a", "b"].map(|name| write_source(&root.path().join(name), "text"));
+    let [a, b] = ["a", "b"].map(|name| write_source(&root.path().join(name), name));
     let cache = Cache::new(root.path().join("new/place/cache.resv")).sources([&a, &b]).key("v1");
     let rebuilds = |cache: &Cache, reason| assert_eq!([refresh(cache), refresh(cache)], [Some(reason), None]);
     rebuilds(&cache, Stale::Missing);
     write_source(&b, "longer text");
     rebuilds(&cache, Stale::SourceChanged(b.clone()));
-    make_old(&a);
+    write_source(&a, "A");
     rebuilds(&cache, Stale::SourceChanged(a.clone()));
     let cache = cache.key("v2");
     rebuilds(&cache, Stale::KeyChanged);
@@ -57,7 +57,7 @@ fn each_change_rebuilds_once_and_is_named() {
 #[test]
 fn another_file_of_the_same_size_and_time_is_another_source() {
     let root = scratch();
-    let [train, test] = ["train/data", "test/data"].map(|name| write_source(&root.path().join(name), "text"));
+    let [train, test] = ["one/data", "two/data"].map(|name| write_source(&root.path().join(name), name));
     let cache = Cache::new(root.path().join("cache.resv"));
     refresh(&cache.clone().sources([train]));
     assert_eq!(refresh(&cache.sources([&test])), Some(Stale::SourceChanged(test)));
@@ -75,21 +75,44 @@ fn a_cache_may_move_alone_or_with_its_sources() {
     assert_eq!(refresh(&Cache::new(at("new/cache.resv")).sources([at("new/source")])), None);
 }
 
-#[test]
-fn content_is_compared_on_request() {
-    let root = scratch();
-    let source = write_source(&root.path().join("source"), "one");
-    let by_time = Cache::new(root.path().join("cache.resv")).sources([&source]);
+/// The bytes of sources that opening a fresh cache reads.
+#[track_caller]
+fn bytes_read(cache: &Cache) -> u64 {
     let progress = Progress::new();
-    let by_content = by_time.clone().by_content(true).progress(&progress);
-    refresh(&by_time);
-    assert_eq!(refresh(&by_content), Some(Stale::Unrecorded));
-    assert_eq!((progress.done(), progress.total()), (6, 6));
-    write_source(&source, "two");
-    assert_eq!(refresh(&by_time), None);
-    assert_eq!(refresh(&by_content), Some(Stale::SourceChanged(source.clone())));
-    make_old(&source);
-    assert_eq!(refresh(&by_content), None);
+    cache.clone().progress(&progress).open_or_build(|_| unreachable!()).unwrap();
+    progress.done()
+}
+
+#[test]
+fn a_touched_or_copied_file_is_read_once_and_is_no_change() {
+    let root = scratch();
+    let at = |name: &str| root.path().join(name);
+    for (name, text) in [("old/a", "one"), ("old/b", "three"), ("copy/a", "one"), ("copy/b", "three")] {
+        write_source(&at(name), text);
+    }
+    let cache = Cache::new(at("cache.resv")).sources([at("old")]);
+    refresh(&cache);
+    assert_eq!([bytes_read(&cache), bytes_read(&cache.clone().by_content(true))], [0, 8]);
+    make_old(&at("old/a"));
+    assert_eq!((cache.stale().unwrap(), hidden_in(root.path()).len()), (None, 0));
+    assert_eq!([bytes_read(&cache), bytes_read(&cache)], [3, 0]);
+
+    let memo = at(".cache.resv.resv-hashes");
+    let mut damaged = fs::read(&memo).unwrap();
+    damaged[20] ^= 1;
+    fs::write(&memo, damaged).unwrap();
+    assert_eq!([bytes_read(&cache), bytes_read(&cache)], [3, 0]);
+
+    let cache = cache.sources([at("copy")]);
+    assert_eq!([bytes_read(&cache), bytes_read(&cache)], [8, 0]);
+    write_source(&at("copy/a"), "two");
+    assert_eq!(refresh(&cache), Some(Stale::SourceChanged(at("copy"))));
+    assert_eq!((bytes_read(&cache), memo.exists()), (0, false));
+
+    make_old(&at("copy/a"));
+    bytes_read(&cache);
+    fs::remove_file(at("cache.resv")).unwrap();
+    assert_eq!(vacuum(at("cache.resv"), &VacuumOptions::new()).unwrap().removed(), [memo]);
 }
 
 #[test]
@@ -134,17 +157,16 @@ fn caches_inside_their_common_source_leave_each_other_fresh() {
     assert_eq!([refresh(&train), refresh(&test), refresh(&train)], [changed(root.path()), changed(root.path()), None]);
     let test = test.sources([root.path(), &at("train.resv")]);
     refresh(&test);
-    make_old(&at("train.resv"));
+    train.clone().force(true).open_or_build(|writer| writer.write(&batch(1..101))).unwrap();
     assert_eq!([refresh(&test), refresh(&train)], [changed(&at("train.resv")), None]);
 }
 
 #[test]
-fn an_incomplete_or_unrecorded_cache_is_rebuilt() {
+fn an_incomplete_cache_is_rebuilt() {
     let root = scratch();
     let path = root.path().join("cache.resv");
     let cache = Cache::new(&path);
-    crate::common::write(&path, &batch(0..5), 1024);
-    assert_eq!(refresh(&cache), Some(Stale::Unrecorded));
+    refresh(&cache);
     let whole = fs::read(&path).unwrap();
     for len in 0..whole.len() {
         fs::write(&path, &whole[..len]).unwrap();
@@ -164,6 +186,22 @@ fn a_file_that_is_no_dataset_is_replaced_only_by_force() {
         assert_eq!(fs::read_to_string(&path).unwrap(), text);
         assert_eq!(refresh(&Cache::new(&path).force(true)), Some(Stale::Forced));
     }
+}
+
+#[test]
+fn a_dataset_that_is_no_cache_is_replaced_only_by_force() {
+    let root = scratch();
+    let path = root.path().join("mine.resv");
+    let save_during_build = |_: &mut resview::Writer| {
+        crate::common::write(&path, &batch(0..5), 1024);
+        Ok(())
+    };
+    let cache = Cache::new(&path);
+    for refused in [cache.open_or_build(save_during_build), cache.open_or_build(|_| unreachable!())] {
+        assert_eq!(refused.unwrap_err().io_error().unwrap().kind(), io::ErrorKind::AlreadyExists);
+        assert_holds(&path, 0..5);
+    }
+    assert_eq!([refresh(&cache.clone().force(true)), refresh(&cache)], [Some(Stale::Forced), None]);
 }
 
 #[test]
@@ -204,7 +242,12 @@ fn a_failed_build_leaves_the_old_cache_and_blocks_nothing() {
     assert_eq!(failed.unwrap_err().to_string(), "bad line");
     let panicking = cache.clone();
     assert!(thread::spawn(move || panicking.open_or_build(|_| panic!("a bug in the build"))).join().is_err());
-    let torn = cache.open_or_build(|_| Ok(fs::write(&source, "two")?)).unwrap_err();
+    let torn = cache
+        .open_or_build(|_| {
+            write_source(&source, "two");
+            Ok(())
+        })
+        .unwrap_err();
     assert_eq!((torn.kind(), torn.path()), (ErrorKind::Changed, Some(&*source)));
     assert_eq!(files_in(root.path()), [path.clone(), source]);
     assert_holds(&path, 0..100);

@@ -136,7 +136,7 @@ fn a_schema_mismatch_names_the_column_and_leaves_nothing() {
     late.write(&rows(&[("a", int), ("b", int)])).unwrap();
     append_batch(root.path(), &rows(&[("a", int), ("b", float)])).unwrap();
     assert_eq!(late.finish().unwrap_err().column(), Some("b"));
-    assert_eq!(files_in(root.path()).len(), 2);
+    assert_eq!(files_in(root.path()).len(), 3);
 
     for (wrong, column) in [
         (rows(&[("a", float), ("b", float)]), "a"),

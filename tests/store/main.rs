@@ -7,6 +7,7 @@ mod cache;
 mod directory;
 mod large;
 mod manifest;
+mod paths;
 mod pinned;
 mod rows;
 mod vacuum;

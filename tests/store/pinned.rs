@@ -75,7 +75,7 @@ fn it_can_be_vacuumed_and_appended_to() {
     let root = copy(&["parts", "manifests"]);
     let removed = [format!("parts/{:032}.resv", 0), format!("manifests/{:020}.manifest", 1)];
     assert_eq!(
-        vacuum(root.path(), &VacuumOptions::new()).unwrap().removed(),
+        vacuum(root.path(), &VacuumOptions::new().grace(std::time::Duration::ZERO)).unwrap().removed(),
         removed.map(|name| root.path().join(name))
     );
     append_batch(root.path(), &rows()).unwrap();
@@ -94,4 +94,19 @@ fn a_cache_stays_fresh() {
         let cache = resview::dataset::Cache::new(&path).sources([&source]).key("v1").by_content(by_content);
         assert_eq!(cache.open_or_build(|_| unreachable!()).unwrap().0.read(..).unwrap(), rows());
     }
+}
+
+/// Its note has only the sizes and times of its source, which prove nothing.
+#[test]
+fn a_cache_with_no_hashes_opens_and_is_built_once_more() {
+    let root = scratch();
+    let path = root.path().join("cache.resv");
+    let source = root.path().join("source.txt");
+    fs::copy(pinned().with_file_name("format-1-cache-by-time.resv"), &path).unwrap();
+    fs::write(&source, "PINNED").unwrap();
+    crate::rows::set_modified(&source, std::time::UNIX_EPOCH + std::time::Duration::from_secs(1_000_000_000));
+    assert_eq!(Dataset::open(&path).unwrap().read(..).unwrap().values::<i64>("n").unwrap()[..], [1, 2, 3]);
+    let cache = resview::dataset::Cache::new(&path).sources([&source]).key("v1");
+    let built = cache.open_or_build(|writer| writer.write(&rows())).unwrap().1;
+    assert_eq!((built, cache.stale().unwrap()), (Some(resview::dataset::Stale::Unrecorded), None));
 }

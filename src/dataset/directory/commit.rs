@@ -107,11 +107,15 @@ impl<'a> Commit<'a> {
 
     pub(super) fn run(&mut self, parts: &[Part]) -> Result<ContentId> {
         let directory = self.directory;
+        if !self.options.replace {
+            // Its manifest would take the lost one's number, and hide the loss.
+            directory.check_none_lost(&self.options.progress)?;
+        }
         loop {
             self.options.progress.advance(0).in_file(directory.root())?;
             let next = match self.options.replace {
                 true => {
-                    let number = self.number_after(directory.newest()?)?;
+                    let number = self.number_after(directory.marked()?.max(directory.newest()?))?;
                     let empty = Manifest { number, replaced_at: number, ..Manifest::default() };
                     self.with_parts(empty, parts, HashSet::new())?
                 }
@@ -126,6 +130,7 @@ impl<'a> Commit<'a> {
                 },
             };
             if self.publish(&next)? && self.has_landed(&next)? {
+                directory.set_mark(next.number);
                 if self.owns_parts {
                     discard_copied(directory, parts, &next);
                 }
@@ -205,7 +210,7 @@ impl<'a> Commit<'a> {
     /// Whether the manifest got its number.
     fn publish(&mut self, next: &Manifest) -> Result<bool> {
         let path = self.directory.manifest(next.number);
-        let mut file = StagedFile::create(&path)?;
+        let mut file = StagedFile::create_own(&path, &self.directory.audience()?)?;
         file.write_all(&next.encode().in_file(self.directory.root())?).in_file(&path)?;
         // What this manifest rests on may be the work of a process that has not synced it yet.
         if next.number == 1 {
@@ -245,10 +250,11 @@ impl<'a> Commit<'a> {
         Ok(landed == Some(true))
     }
 
-    /// Keeps the list of manifests short. Those from before a replacement stay: they tell a vacuum which parts are done.
+    /// Keeps the list of manifests short. A replacement and those before it stay: they tell a vacuum which parts were
+    /// dropped, and when.
     fn prune(&self, current: &Manifest, numbers: Vec<u64>) {
         for number in numbers {
-            if number >= current.replaced_at && current.supersedes(number) && current.number - number > RECENT_MANIFESTS
+            if number > current.replaced_at && current.supersedes(number) && current.number - number > RECENT_MANIFESTS
             {
                 let _ = std::fs::remove_file(self.directory.manifest(number));
             }

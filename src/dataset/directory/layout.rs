@@ -1,4 +1,4 @@
-//! Where a directory dataset keeps its files, and finding its current manifest.
+//! Where a directory dataset keeps its files.
 
 use std::fmt;
 use std::hash::{BuildHasher, RandomState};
@@ -8,16 +8,17 @@ use std::time::SystemTime;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::manifest::{Base, Entry, Manifest};
-use crate::disk::{LOCK_SUFFIX, Turn, create_directories, list};
+use crate::disk::{LOCK_SUFFIX, Turn, absolute, create_directories, list};
 use crate::error::{InFile, ensure, err};
+use crate::sys::Audience;
 use crate::{Error, Progress, Result};
 
 const PART_SUFFIX: &str = ".resv";
 const MANIFEST_SUFFIX: &str = ".manifest";
+const MARK_SUFFIX: &str = ".committed";
 
 /// A part's name. It is a number, so that no manifest or receipt can spell a path.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Pod, Zeroable)]
 #[repr(transparent)]
 pub(crate) struct PartName(pub(super) [u8; 16]);
 
@@ -47,16 +48,16 @@ pub(crate) struct Directory(PathBuf);
 
 impl Directory {
     pub(crate) fn at(path: &Path) -> Result<Self> {
-        std::path::absolute(path).map(Self).in_file(path)
+        absolute(path).map(Self)
     }
 
     /// Makes whatever is missing.
     pub(super) fn create(path: &Path) -> Result<Self> {
+        let directory = Self::at(path)?;
         if std::fs::metadata(path).is_ok_and(|existing| !existing.is_dir()) {
             let cause = "is a file, and only a directory dataset can be added to; append its rows to a new path first";
             return Err(err!(InvalidArgument, "{cause}").in_file(path));
         }
-        let directory = Self::at(path)?;
         [directory.parts(), directory.manifests()].iter().try_for_each(|new| create_directories(new)).in_file(path)?;
         Ok(directory)
     }
@@ -81,6 +82,35 @@ impl Directory {
         self.manifests().join(format!("{number:020}{MANIFEST_SUFFIX}"))
     }
 
+    /// An empty file which says that this manifest was committed.
+    pub(super) fn mark(&self, number: u64) -> PathBuf {
+        self.0.join(format!("{number:020}{MARK_SUFFIX}"))
+    }
+
+    /// The highest mark's number; 0 if there is none.
+    pub(super) fn marked(&self) -> Result<u64> {
+        Ok(numbers_in(&self.0, MARK_SUFFIX)?.into_iter().max().unwrap_or(0))
+    }
+
+    /// Marks a manifest that is durable, and removes the lower marks. A failure only lets its loss go unnoticed.
+    pub(super) fn set_mark(&self, number: u64) {
+        if std::fs::File::create_new(self.mark(number)).is_ok() {
+            let mut marks = numbers_in(&self.0, MARK_SUFFIX).unwrap_or_default();
+            marks.sort_unstable();
+            marks.iter().rev().skip(1).for_each(|&lower| _ = std::fs::remove_file(self.mark(lower)));
+        }
+    }
+
+    /// Those who can read the current manifest. New files are open to no one else.
+    pub(super) fn audience(&self) -> Result<Audience> {
+        let mut audience = Audience::EVERYONE;
+        let current = self.manifest(self.newest()?);
+        if let Ok(metadata) = std::fs::metadata(&current) {
+            audience.narrow(&current, &metadata);
+        }
+        Ok(audience)
+    }
+
     /// The turn that commits and vacuums take.
     pub(crate) fn wait_for_turn(&self, progress: &Progress) -> Result<Turn> {
         Turn::wait(&self.0.join(LOCK_SUFFIX), progress).in_file(&self.0)
@@ -91,61 +121,12 @@ impl Directory {
     }
 
     pub(crate) fn manifest_numbers(&self) -> Result<Vec<u64>> {
-        let number = |name: &str| {
-            let digits = name.strip_suffix(MANIFEST_SUFFIX)?;
-            digits.parse().ok().filter(|number| *number > 0 && format!("{number:020}") == digits)
-        };
-        list(&self.manifests(), number).in_file(self.manifests())
+        numbers_in(&self.manifests(), MANIFEST_SUFFIX)
     }
 
     /// The current manifest's number; 0 if there is none.
-    pub(super) fn newest(&self) -> Result<u64> {
+    pub(crate) fn newest(&self) -> Result<u64> {
         Ok(self.manifest_numbers()?.into_iter().max().unwrap_or(0))
-    }
-
-    pub(crate) fn read_manifest(&self, number: u64) -> Result<Manifest> {
-        let path = self.manifest(number);
-        Manifest::read(&path, number).map_err(vanished).in_file(path)
-    }
-
-    pub(super) fn read_base(&self, base: &Base) -> Result<Vec<Entry>> {
-        let manifest = self.read_manifest(base.number)?;
-        if manifest.as_base() != *base {
-            let error = err!(Changed, "this is not the manifest that the current one builds on");
-            return Err(error.in_file(self.manifest(base.number)));
-        }
-        Ok(manifest.entries)
-    }
-
-    /// The entries of the dataset's files from number `first` on. Bases that lie before it are not read.
-    pub(crate) fn entries_from(&self, manifest: &Manifest, first: u64) -> Result<Vec<Entry>> {
-        let (mut entries, mut skip) = (Vec::new(), first as usize);
-        for base in &manifest.bases {
-            if skip < base.files as usize {
-                entries.extend_from_slice(&self.read_base(base)?[skip..]);
-            }
-            skip = skip.saturating_sub(base.files as usize);
-        }
-        entries.extend(manifest.entries.iter().skip(skip));
-        Ok(entries)
-    }
-
-    /// Runs `read` on the current manifest, if there is one, and again on a newer one if it fails: what an outdated
-    /// manifest needs may be removed at any time.
-    pub(crate) fn with_current<T>(&self, mut read: impl FnMut(Manifest) -> Result<T>) -> Result<Option<T>> {
-        let mut number = self.newest()?;
-        while number > 0 {
-            match self.read_manifest(number).and_then(&mut read) {
-                Ok(value) => return Ok(Some(value)),
-                Err(error) => {
-                    let tried = std::mem::replace(&mut number, self.newest()?);
-                    if number <= tried {
-                        return Err(error);
-                    }
-                }
-            }
-        }
-        Ok(None)
     }
 
     /// Fails unless this library made the directory.
@@ -153,6 +134,30 @@ impl Directory {
         ensure!(self.manifests().is_dir(), InvalidArgument, "not a resview dataset: it has no manifests directory");
         Ok(())
     }
+}
+
+/// Those who can read all of the dataset at `path`, a file or a directory. If it has gone, only the owner.
+#[cfg(feature = "formats")]
+pub(crate) fn audience_of(path: &Path) -> Audience {
+    let mut paths = vec![path.to_owned()];
+    let mut audience = if path.exists() { Audience::EVERYONE } else { Audience::OWNER };
+    if let Ok(directory) = Directory::at(path) {
+        paths.extend([directory.parts(), directory.manifests()]);
+        paths.extend(directory.newest().map(|number| directory.manifest(number)));
+        paths.extend(directory.part_names().into_iter().flatten().map(|name| directory.part(name)));
+    }
+    for (path, metadata) in paths.iter().filter_map(|path| Some((path, path.metadata().ok()?))) {
+        audience.narrow(path, &metadata);
+    }
+    audience
+}
+
+fn numbers_in(directory: &Path, suffix: &str) -> Result<Vec<u64>> {
+    let number = |name: &str| {
+        let digits = name.strip_suffix(suffix)?;
+        digits.parse().ok().filter(|number| *number > 0 && format!("{number:020}") == digits)
+    };
+    list(directory, number).in_file(directory)
 }
 
 /// Names the failure to find a file that a manifest or a receipt promised.

@@ -16,7 +16,7 @@ use super::plan::Names;
 use super::source::extension_of;
 use crate::batch::unknown_column;
 use crate::dataset::{ArrayInfo, ScanOptions};
-use crate::disk::StagedFile;
+use crate::disk::{StagedFile, check_local};
 use crate::error::{InFile, ensure, err};
 use crate::file::Access;
 use crate::resource::Pool;
@@ -95,11 +95,13 @@ pub fn export(dataset: &Dataset, output: impl AsRef<Path>, options: &ExportOptio
 }
 
 fn export_to(dataset: &Dataset, output: &Path, options: &ExportOptions) -> Result<Exported> {
+    check_local(output)?;
     let write = writer_of(output, options).in_file(output)?;
     super::import::refuse_to_replace(output, &[dataset.path().to_owned()])?;
+    let audience = crate::dataset::audience_of(dataset.path());
     let (dataset, arrays) = choose(dataset, options).in_file(dataset.path())?;
     let mut job = Job { dataset, arrays, progress: &options.progress, notices: Notices::default() };
-    let mut file = BufWriter::with_capacity(1 << 20, StagedFile::create(output)?);
+    let mut file = BufWriter::with_capacity(1 << 20, StagedFile::create_for(output, &audience)?);
     write(&mut job, &mut file).and_then(|()| Ok(file.flush()?)).in_file(output)?;
     job.progress.advance(job.progress.total().saturating_sub(job.progress.done())).in_file(output)?;
     file.into_parts().0.publish()?;

@@ -13,6 +13,10 @@ use super::trace::{Call, calls_of};
 use super::{FAILED, act_if_child, child, injecting, message, run};
 use crate::rows::{files_in, hidden_in};
 
+fn is_mark(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension == "committed")
+}
+
 /// Runs each scenario once for each of its calls, with `fault` injected there, and checks what is left.
 fn at_every_call(fault: &str, check: impl Fn(&Scenario, &Call, &Output, (&Path, &Path))) {
     for scenario in &SCENARIOS {
@@ -47,12 +51,13 @@ fn a_kill_leaves_the_old_or_the_new_and_blocks_nothing() {
         }
         assert_eq!(hidden_in(root), [] as [PathBuf; 0]);
         vacuum(root.join("data"), &VacuumOptions::new().grace(Duration::ZERO)).unwrap();
+        let stored = files_in(root).iter().filter(|file| !is_mark(file)).count();
         let needed = match scenario.name {
             "append" => 51 + 2,
             _ if root.join("data").is_dir() => 2,
             _ => 1,
         };
-        assert_eq!((scenario.is_new(root), files_in(root).len()), (Ok(true), needed));
+        assert_eq!((scenario.is_new(root), stored), (Ok(true), needed));
     });
 }
 
@@ -80,9 +85,9 @@ fn a_full_disk_is_an_error_that_leaves_nothing_behind() {
     at_every_call("error=ENOSPC", |scenario, call, output, (original, root)| {
         let (is_new, message) = (scenario.is_new(root).unwrap(), message(output));
         if output.status.success() {
-            // Only locking and tidying may fail unnoticed.
+            // Only locking, marking and tidying may fail unnoticed.
             let is_lock = call.paths[0].to_string_lossy().ends_with("resv-lock");
-            return assert!(is_new && (is_lock || call.name.starts_with("unlink")));
+            return assert!(is_new && (is_lock || is_mark(&call.paths[0]) || call.name.starts_with("unlink")));
         }
         assert_eq!(output.status.code(), Some(FAILED), "{message}");
         assert!(message.contains("No space left") && message.starts_with(root.to_str().unwrap()), "{message}");

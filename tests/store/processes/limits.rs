@@ -53,7 +53,7 @@ fn files_and_directories_follow_the_umask() {
         let script = format!("umask {umask:03o} && exec \"$@\"");
         assert_success(&run(&mut child(&["sh", "-c", &script, "sh"], "", root.path())));
         let files = files_in(root.path());
-        assert_eq!(files.len(), 3);
+        assert_eq!(files.len(), 4);
         for path in files.iter().flat_map(|file| file.ancestors().take_while(|path| *path != root.path())) {
             let wanted = if path.is_dir() { 0o777 } else { 0o666 } & !umask;
             assert_eq!(fs::metadata(path).unwrap().mode() & 0o777, wanted, "{path:?}");

@@ -3,6 +3,10 @@
 
 mod faults;
 mod limits;
+// Elsewhere a plain rename is a `renameat2` too.
+#[cfg(target_arch = "x86_64")]
+mod no_links;
+mod permissions;
 mod power_loss;
 mod races;
 mod scenarios;

@@ -105,9 +105,11 @@ fn a_commit_that_falls_far_behind_still_lands_once() {
         let stop = format!("inject=fsync:signal=STOP:when={}", syncs[syncs.len() - 2 + usize::from(has_claimed)].nth);
         let mut slow = start(&mut child(&injecting(&[IDLE_LOCKS, &stop]), role, root.path()));
         let second = manifests.join(format!("{:020}.manifest", 2));
-        wait_until(|| if has_claimed { second.exists() } else { !hidden_in(&manifests).is_empty() });
+        let is_staged = |path: &std::path::PathBuf| path.to_string_lossy().contains(".manifest.");
+        wait_until(|| if has_claimed { second.exists() } else { hidden_in(&manifests).iter().any(is_staged) });
         (1..25).for_each(|row| _ = append(&data, row..row + 1).unwrap());
-        assert!(!second.exists());
+        // A replacement stays, to tell a vacuum its time.
+        assert_eq!(second.exists(), role == "replace" && has_claimed);
 
         let process = fs::read_to_string(root.path().join("process")).unwrap();
         while slow.try_wait().unwrap().is_none() {

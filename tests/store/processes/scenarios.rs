@@ -5,6 +5,7 @@ use std::io::ErrorKind::NotFound;
 use std::ops::Range;
 use std::path::Path;
 use std::sync::LazyLock;
+use std::time::Duration;
 
 use resview::dataset::{Cache, CommitOptions, VacuumOptions, WriteOptions, commit, vacuum};
 use resview::{Dataset, Progress, Result, Writer};
@@ -85,7 +86,9 @@ pub const SCENARIOS: [Scenario; 7] = [
     Scenario {
         name: "replace and vacuum",
         prepare: |path| append(path, 5..9),
-        act: |path| replace(path, 0..3).and_then(|()| vacuum(path, &VacuumOptions::new())).map(drop),
+        act: |path| {
+            replace(path, 0..3).and_then(|()| vacuum(path, &VacuumOptions::new().grace(Duration::ZERO))).map(drop)
+        },
         old: Some(5..9),
         new: 0..3,
     },

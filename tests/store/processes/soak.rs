@@ -90,7 +90,7 @@ fn round(root: &Path, next_block: &AtomicU64) -> [usize; 5] {
     replace(data, block(fresh(1))).unwrap();
     vacuum(data, no_grace).unwrap();
     rebuild(root, fresh(1)).unwrap();
-    assert_eq!((hidden_in(root), files_in(root).len()), (Vec::<PathBuf>::new(), 3));
+    assert_eq!((hidden_in(root), files_in(root).len()), (Vec::<PathBuf>::new(), 4));
     [appended.len(), others[0], others[1], others[2], others[3]]
 }
 
