@@ -94,7 +94,7 @@ impl WriteOptions {
     /// The most bytes of values and offsets in a page, unless one row is larger. The writer holds about one page in
     /// memory.
     ///
-    /// Default: 32 KiB for each column, from 4 to 64 MiB. Beyond 65,536 columns, 1 KiB for each, up to 256 MiB.
+    /// Default: 32 KiB for each column, from 4 to 32 MiB. Beyond 32,768 columns, 1 KiB for each, up to 256 MiB.
     #[must_use]
     pub fn page_bytes(self, page_bytes: usize) -> Self {
         Self { page_bytes: Some(page_bytes), ..self }

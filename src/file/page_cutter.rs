@@ -11,8 +11,8 @@ pub(crate) const USUAL_PAGE_BYTES: usize = 4 << 20;
 
 /// What a default page holds of the average column: several blocks, and enough to be worth a read.
 const WANTED_SEGMENT_BYTES: usize = 32 << 10;
-/// The writer holds a page in memory, so only [`LEAST_SEGMENT_BYTES`] takes one beyond this.
-const LARGE_PAGE_BYTES: usize = 64 << 20;
+/// The writer and a scan each hold a page, and should fit in 64 MiB. Only [`LEAST_SEGMENT_BYTES`] goes beyond this.
+const LARGE_PAGE_BYTES: usize = 32 << 20;
 /// A column costs about 140 bytes in every page, for its two index entries, its record word and its padding.
 const LEAST_SEGMENT_BYTES: usize = 1 << 10;
 const LARGEST_PAGE_BYTES: usize = 256 << 20;
@@ -119,6 +119,6 @@ mod tests {
     #[test]
     fn the_default_page_grows_with_the_columns_up_to_a_bound() {
         let kib = [1, 128, 1000, 5000, 100_000, 1 << 20].map(|columns| default_page_bytes(columns) >> 10);
-        assert_eq!(kib, [4096, 4096, 32_000, 65_536, 100_000, 262_144]);
+        assert_eq!(kib, [4096, 4096, 32_000, 32_768, 100_000, 262_144]);
     }
 }
