@@ -184,9 +184,10 @@ class SparseIndices(Ragged):
 
         if not np.array_equal(self.offsets, values.offsets):
             raise ValueError("the rows of the indices and of the values differ in length")
-        matrix = csr_array((np.array(values.values), self.values, self.offsets), shape=(len(self), self.width))
-        # SciPy sorts indices in place, and its C code trusts them.
-        matrix.indices, matrix.indptr = np.require(matrix.indices, None, "W"), np.require(matrix.indptr, None, "W")
+        # SciPy sorts a matrix in place, which must not reorder the columns that it was made of.
+        parts = np.array(values.values), np.array(self.values), np.array(self.offsets)
+        matrix = csr_array(parts, shape=(len(self), self.width))
+        # Its C code trusts the indices.
         matrix.check_format(full_check=True)
         return matrix
 

@@ -68,3 +68,19 @@ def test_other_tools_files_are_views_only_if_mapped(tmp_path):
 def test_empty_results_are_writable_too(path):
     dataset = write(path, {"x": np.ones(3), "t": [[1], [], [2]]})
     assert all(array.flags.writeable for array in buffers(dataset[1:1]))
+
+
+def test_sorting_a_matrix_leaves_its_batch_alone(path):
+    indices = resview.SparseIndices(np.array([2, 0]), [0, 2], width=3)
+    batch = write(path, {"indices": indices, "values": resview.Ragged([1.0, 2.0], [0, 2])})[:]
+    batch["indices"].to_csr(batch["values"]).sort_indices()
+    assert batch["indices"].to_csr(batch["values"]).toarray().tolist() == [[2, 0, 1]]
+
+
+@pytest.mark.parametrize("io", ["auto", "mmap"])
+def test_a_file_that_numpy_saves_again_is_an_error(tmp_path, io):
+    np.save(tmp_path / "x.npy", np.ones(1000))
+    arrays = resview.load(tmp_path / "x.npy", io=io)
+    np.save(tmp_path / "x.npy", np.zeros(1000))
+    with pytest.raises(resview.ChangedError, match=r"x\.npy"):
+        arrays["data"]

@@ -70,8 +70,9 @@ impl WatchedFile {
 
     /// As [`unless_changed`](Self::unless_changed), for a read that opened the path again.
     pub(super) fn unless_replaced<T>(&self, outcome: Result<T>) -> Result<T> {
-        let is_same = fs::metadata(&self.path).is_ok_and(|now| Stamp::of(&now).inode == self.opened.inode);
-        if is_same { self.unless_changed(outcome) } else { Err(self.changed()) }
+        let now = fs::metadata(&self.path).map(|metadata| Stamp::of(&metadata));
+        let is_same = now.is_ok_and(|now| now.inode == self.opened.inode && now.has_bytes_of(self.opened));
+        if is_same { outcome } else { Err(self.changed()) }
     }
 
     fn changed(&self) -> Error {
