@@ -2,6 +2,7 @@
 
 import pickle
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import partial
 from itertools import pairwise
 from typing import Any, Literal
@@ -13,9 +14,10 @@ from ray.data.block import Block, BlockAccessor, BlockMetadata
 
 from ._columns import Ragged
 from ._dataset import Dataset
+from ._errors import ChangedError, FormatError
 from ._options import IoMode, Path, absolute, names
 from ._store import commit
-from ._writer import PartWriter
+from ._writer import PartWriter, Writer
 
 __all__ = ["Datasink", "Datasource", "read", "write"]
 
@@ -110,6 +112,12 @@ class Datasink(ray.data.Datasink):
     @property
     def min_rows_per_write(self) -> int | None:
         return self._min_rows
+
+    def on_write_start(self, *_: Any, **__: Any) -> None:
+        # Unlike a part, an append is refused at its start if no commit can work. An overwrite may mend damage.
+        mended = (ChangedError, FormatError) if self._mode == "overwrite" else ()
+        with suppress(*mended):
+            Writer(self._path, append=True).abort()
 
     def write(self, blocks: Iterable[Block], ctx: Any) -> tuple[int, str]:
         with PartWriter(self._path) as writer:

@@ -12,6 +12,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from support import checked_ids, damage, numbered, rows_numbered
 
@@ -202,6 +203,21 @@ def test_verify_names_the_parts_that_no_manifest_holds(path, caplog):
     assert second.name in caplog.text and first.name not in caplog.text
     printed = subprocess.run([sys.executable, "-m", "resview", "verify", path], capture_output=True, check=True)
     assert second.name.encode() in printed.stderr
+
+
+def test_a_part_that_an_append_writes_again_stays_private_and_keeps_its_readers(path, caplog):
+    resview.append(path, pa.table({"x": [None]}))
+    [original] = (path / "parts").iterdir()
+    original.chmod(0o600)
+    os.utime(original, (0, 0))
+    reader = resview.open(path)
+    resview.append(path, pa.table({"x": ["text"]}))
+    [copy] = set((path / "parts").glob(f"*{original.name[8:]}")) - {original}
+    resview.verify(path)
+    resview.vacuum(path)
+    assert (len(reader["x"]), copy.stat().st_mode & 0o777, caplog.text) == (1, 0o600, "")
+    os.utime(copy, (0, 0))
+    assert resview.vacuum(path) == [original]
 
 
 @pytest.mark.parametrize("kind", [str, Path])

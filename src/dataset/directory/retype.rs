@@ -140,7 +140,9 @@ impl<'a> Retyping<'a> {
     fn copy(&mut self, original: PartName, source: &Dataset, schema: Schema) -> Result<(PartName, ContentId)> {
         let mut name = PartName::random();
         name.0[COPY_MARK_BYTES..].copy_from_slice(&lineage(original));
-        let file = StagedFile::create(&self.directory.part(name))?.shown_as(source.path());
+        let mut audience = self.directory.audience()?;
+        audience.narrow(source.path(), &source.path().metadata()?);
+        let file = StagedFile::create_own(&self.directory.part(name), &audience)?.shown_as(source.path());
         let options = WriteOptions::new().alignment(alignment_of(source.path())?).progress(self.progress);
         let mut writer = TypedWriter::new(file, &options)?;
         writer.set_schema(schema)?;

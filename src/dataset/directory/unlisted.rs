@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::layout::{Directory, PartName};
+use super::retype::lineage;
 use crate::disk::age_of;
 use crate::error::{InFile, err};
 use crate::{Progress, Result};
@@ -18,7 +19,7 @@ const PARTS_NAMED: usize = 10;
 /// What a directory holds beyond its current version.
 #[derive(Debug, Default)]
 pub(crate) struct Unlisted {
-    /// The parts that a replacement dropped, and how long ago.
+    /// The parts that a replacement dropped, or whose place a copy took, and how long ago.
     pub(crate) replaced: Vec<(PartName, Duration)>,
     /// The parts that no manifest holds.
     pub(crate) uncommitted: Vec<PartName>,
@@ -43,7 +44,7 @@ impl Directory {
         let (replaced, rest) = numbers.split_at(numbers.partition_point(|&number| number < current.replaced_at));
 
         // From the newest back. A replacement is as old as the first manifest that is left of those since.
-        let age = |number| std::fs::metadata(self.manifest(number)).map_or(Duration::ZERO, |file| age_of(&file));
+        let age = |number| age_at(&self.manifest(number));
         let first = rest.first().copied().unwrap_or(current.number);
         let mut unlisted = Unlisted::default();
         let mut dropped = HashMap::new();
@@ -58,7 +59,9 @@ impl Directory {
             match self.read_manifest(number) {
                 Ok(old) => {
                     later_replaced_at = old.replaced_at;
-                    old.entries.iter().for_each(|entry| _ = dropped.entry(entry.name).or_insert(since));
+                    for entry in &old.entries {
+                        dropped.entry(lineage(entry.name)).or_insert((entry.name, since));
+                    }
                 }
                 Err(_) => _ = unlisted.unreadable.get_or_insert(since),
             }
@@ -72,10 +75,15 @@ impl Directory {
         }
 
         let listed: HashSet<_> = entries.iter().map(|entry| entry.name).collect();
+        let copies: HashMap<_, _> = listed.iter().map(|&name| (lineage(name), name)).collect();
         for name in parts.into_iter().filter(|name| !listed.contains(name)) {
-            match dropped.get(&name) {
-                Some(&since) => unlisted.replaced.push((name, since)),
-                None => unlisted.uncommitted.push(name),
+            // A file that only shares a lineage may also be the work of a commit that is under way.
+            let or_own_age = |since: Duration| since.min(age_at(&self.part(name)));
+            match (copies.get(&lineage(name)), dropped.get(&lineage(name))) {
+                (Some(&copy), _) => unlisted.replaced.push((name, or_own_age(age_at(&self.part(copy))))),
+                (None, Some(&(held, since))) if held == name => unlisted.replaced.push((name, since)),
+                (None, Some(&(_, since))) => unlisted.replaced.push((name, or_own_age(since))),
+                (None, None) => unlisted.uncommitted.push(name),
             }
         }
         Ok(unlisted)
@@ -104,6 +112,11 @@ impl Directory {
         let error = err!(Changed, "the manifest of the dataset's last commit is lost{held}; {advice}");
         Err(error.in_file(self.manifest(number)))
     }
+}
+
+/// Zero if it is unknown.
+fn age_at(path: &Path) -> Duration {
+    std::fs::metadata(path).map_or(Duration::ZERO, |file| age_of(&file))
 }
 
 /// Fails if the dataset at `path` is a directory that has lost its newest manifest.
