@@ -1,4 +1,4 @@
-//! Exports that go through Arrow record batches: Arrow IPC and Parquet.
+//! A dataset as Arrow record batches, and their export as Arrow IPC.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -6,11 +6,15 @@ use std::sync::Arc;
 use arrow_array::RecordBatch;
 use arrow_schema::{Schema, SchemaRef};
 
-use super::{Job, Output};
+use super::Job;
+#[cfg(feature = "arrow-ipc")]
+use super::Output;
 use crate::dataset::Field;
 use crate::formats::columnar::LARGE_OFFSETS;
-use crate::interop::arrow_60::{ToArrow, from_arrow_error, record_batch};
-use crate::{DType, LogicalType, Result, TimeUnit};
+#[cfg(feature = "arrow-ipc")]
+use crate::interop::arrow_60::from_arrow_error;
+use crate::interop::arrow_60::{ToArrow, record_batch};
+use crate::{Batch, DType, LogicalType, Result, TimeUnit};
 
 #[cfg(feature = "arrow-ipc")]
 pub(super) fn write_ipc_file(job: &mut Job<'_>, file: &mut Output) -> Result<()> {
@@ -28,37 +32,14 @@ pub(super) fn write_ipc_stream(job: &mut Job<'_>, file: &mut Output) -> Result<(
     writer.finish().map_err(from_arrow_error)
 }
 
-#[cfg(feature = "parquet")]
-pub(super) fn write_parquet(job: &mut Job<'_>, file: &mut Output) -> Result<()> {
-    use parquet::arrow::ArrowWriter;
-    use parquet::basic::Compression;
-    use parquet::file::properties::WriterProperties;
-
-    use crate::formats::columnar::parquet::from_parquet_error;
-
-    /// A row group is held in memory until it is complete.
-    const ROW_GROUP_BYTES: usize = 96 << 20;
-
-    let table = Table::new(job, true)?;
-    // Coercing gives dates and lists the forms that Parquet specifies, which every reader knows.
-    let properties = WriterProperties::builder().set_compression(Compression::SNAPPY).set_coerce_types(true).build();
-    let mut writer =
-        ArrowWriter::try_new(file, Arc::clone(&table.schema), Some(properties)).map_err(from_parquet_error)?;
-    table.batches(job, |batch| {
-        writer.write(batch).map_err(from_parquet_error)?;
-        if writer.in_progress_size() >= ROW_GROUP_BYTES { writer.flush().map_err(from_parquet_error) } else { Ok(()) }
-    })?;
-    writer.close().map(drop).map_err(from_parquet_error)
-}
-
 /// The dataset's columns in Arrow's terms.
-struct Table {
-    schema: SchemaRef,
+pub(super) struct Table {
+    pub(super) schema: SchemaRef,
     forms: HashMap<String, ToArrow>,
 }
 
 impl Table {
-    fn new(job: &mut Job<'_>, is_parquet: bool) -> Result<Self> {
+    pub(super) fn new(job: &mut Job<'_>, is_parquet: bool) -> Result<Self> {
         job.leave_out_arrays()?;
         let (dataset, mut forms) = (job.dataset.clone(), HashMap::new());
         for field in dataset.schema().fields() {
@@ -78,14 +59,16 @@ impl Table {
         Ok(Self { schema: Arc::new(Schema::new_with_metadata(fields.collect::<Vec<_>>(), metadata)), forms })
     }
 
+    /// Rows of all the columns, or of some.
+    pub(super) fn convert(&self, rows: &Batch) -> Result<RecordBatch> {
+        record_batch(rows, |name| self.forms[name])
+    }
+
+    #[cfg(feature = "arrow-ipc")]
     fn batches(&self, job: &Job<'_>, mut write: impl FnMut(&RecordBatch) -> Result<()>) -> Result<()> {
         job.progress.add_total(job.dataset.stored_bytes());
         job.pages(&job.dataset, job.dataset.stored_bytes(), |page| {
-            write(
-                &record_batch(page, |name| self.forms[name])?
-                    .with_schema(Arc::clone(&self.schema))
-                    .map_err(from_arrow_error)?,
-            )
+            write(&self.convert(page)?.with_schema(Arc::clone(&self.schema)).map_err(from_arrow_error)?)
         })
     }
 }

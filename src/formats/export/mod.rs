@@ -4,6 +4,8 @@
 mod arrow;
 #[cfg(feature = "npy")]
 mod npy;
+#[cfg(feature = "parquet")]
+mod parquet;
 #[cfg(feature = "safetensors")]
 mod safetensors;
 
@@ -125,7 +127,7 @@ fn writer_of(output: &Path, options: &ExportOptions) -> Result<fn(&mut Job<'_>, 
         #[cfg(feature = "arrow-ipc")]
         Format::ArrowStream => Ok(arrow::write_ipc_stream),
         #[cfg(feature = "parquet")]
-        Format::Parquet => Ok(arrow::write_parquet),
+        Format::Parquet => Ok(parquet::write),
         format if CHOICES.split([',', ' ']).any(|name| name == format.to_string()) => Err(format.not_built()),
         format => Err(err!(Unsupported, "{format} is for import only; export to {CHOICES}")),
     }
