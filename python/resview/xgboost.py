@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from ._columns import SparseIndices
 from ._dataset import Dataset
+from ._features import Features, Layout
 from ._options import DEFAULT_BUDGET, Path, count, names
 
 __all__ = ["DataIter"]
@@ -20,10 +21,15 @@ class DataIter(xgboost.DataIter):
     """A dataset's rows, in order, for `xgboost.ExtMemQuantileDMatrix`, `QuantileDMatrix` or `DMatrix`.
 
     Args:
-        features: The numeric columns that form the matrix, side by side, with missing values as NaN. Or one sparse
-            matrix, by the name it was written under, or as its two columns, such as `["indices", "values"]` from
-            LIBSVM. Default: every column that has no other role.
-        label, weight, base_margin, qid: The columns in those roles. A query is never split between batches.
+        features: The columns that form the matrix, side by side and under their names, with missing values as NaN. Text
+            and categories are categorical features, and need pyarrow and XGBoost 3.1. Or one sparse matrix, by the name
+            it was written under, or as its two columns, such as `["indices", "values"]` from LIBSVM. Default: every
+            column that has no other role.
+        label, weight, base_margin, qid: The columns in those roles. A query is never split between batches, and its
+            rows must have one weight. Those of an imported LIBSVM file need not be named, but for the label.
+        reference: For a test set, the model or the training set's `DataIter`. Its features, their order and its codes
+            are used, and a category that it lacks is missing. Without it, XGBoost refuses another order and matches
+            categories by name, but versions 3.1 and 3.2 take a new name for its neighbour in the alphabet.
         batch_size: Rows in a batch. Default: about 64 MiB of them.
         cache_prefix: Where XGBoost keeps its own pages, as in `xgboost.DataIter`.
     """
@@ -37,6 +43,7 @@ class DataIter(xgboost.DataIter):
         weight: str | None = None,
         base_margin: str | None = None,
         qid: str | None = None,
+        reference: "DataIter | xgboost.Booster | None" = None,
         batch_size: int | None = None,
         cache_prefix: Path | None = None,
         on_host: bool = True,
@@ -44,14 +51,23 @@ class DataIter(xgboost.DataIter):
         super().__init__(cache_prefix=None if cache_prefix is None else str(cache_prefix), on_host=on_host)
         roles = {"label": label, "weight": weight, "base_margin": base_margin, "qid": qid}
         self._roles = {role: column for role, column in roles.items() if column is not None}
-        self._features = _feature_columns(dataset, features, self._roles.values())
-        self._dataset = dataset.select(dict.fromkeys([*self._features, *self._roles.values()]))
+        training = reference if isinstance(reference, DataIter) else None
+        if features is None:
+            self._roles = _libsvm_roles(dataset, self._roles.values()) | self._roles
+            features = None if training is None else training._features.columns
+        columns = _feature_columns(dataset, features, self._roles.values())
+        self._features: Features = Features(dataset, columns, _layout_of(reference))
+        self._dataset = dataset.select(dict.fromkeys([*self._features.columns, *self._roles.values()]))
         empty = self._dataset[:0]
-        self._sparse = len(self._features) == 2 and isinstance(empty[self._features[0]], SparseIndices)
-        for name, column in empty.items():
-            is_numeric = isinstance(column, np.ndarray) and column.dtype.kind in "biuf"
-            if not (is_numeric or (self._sparse and name in self._features)):
+        for name in self._roles.values():
+            if not (isinstance(empty[name], np.ndarray) and empty[name].dtype.kind in "biuf"):
                 raise TypeError(f"column {name!r} is {dataset.schema[name].type}; XGBoost needs numbers")
+        own_classes = None if label is None else dataset.schema[label].categories
+        self._classes: tuple[str, ...] | None = (None if training is None else training._classes) or own_classes
+        self._label_codes = None
+        if own_classes and self._classes and own_classes != self._classes:
+            codes = {name: code for code, name in enumerate(self._classes)}
+            self._label_codes = np.array([codes.get(name, -1) for name in own_classes])
         default_size = max(1, _BATCH_BYTES * len(dataset) // max(1, dataset.nbytes))
         self._batch_size = default_size if batch_size is None else count("batch_size", batch_size)
         if not self._batch_size:
@@ -67,12 +83,31 @@ class DataIter(xgboost.DataIter):
         self._batches = self._batches or self._read()
         if (batch := next(self._batches, None)) is None:
             return False
+        # XGBoost keeps the matrix's `enable_categorical` here, and by default refuses what the schema calls for.
+        self._enable_categorical = True
+        matrix = self._features.matrix(batch)
+        input_data(data=matrix, feature_names=self._features.layout.names, **self._role_arrays(batch))
+        return True
+
+    def _role_arrays(self, batch: dict[str, Any]) -> dict[str, NDArray[Any]]:
         for column in self._roles.values():
             if np.ma.is_masked(batch[column]):
                 raise ValueError(f"column {column!r} has missing values, which only features may have")
         roles = {role: np.asarray(batch[column]) for role, column in self._roles.items()}
-        input_data(data=self._matrix([batch[column] for column in self._features]), **roles)
-        return True
+        if self._label_codes is not None:
+            roles["label"] = self._label_codes[roles["label"]]
+            if (roles["label"] < 0).any():
+                raise ValueError(f"column {self._roles['label']!r} has a class that the reference lacks")
+        if "qid" in roles:
+            # XGBoost would cut an id to 32 bits. It needs only their order.
+            _, first_rows, roles["qid"] = np.unique(roles["qid"], return_index=True, return_inverse=True)
+            if "weight" in roles:
+                by_query = roles["weight"][first_rows]
+                if not np.array_equal(by_query[roles["qid"]], roles["weight"], equal_nan=True):
+                    column = self._roles["weight"]
+                    raise ValueError(f"column {column!r} varies within a query, and XGBoost weighs whole queries")
+                roles["weight"] = by_query
+        return roles
 
     def _read(self) -> Iterator[dict[str, Any]]:
         if "qid" not in self._roles:
@@ -97,15 +132,19 @@ class DataIter(xgboost.DataIter):
             row += len(following)
         return row
 
-    def _matrix(self, columns: list[Any]) -> Any:
-        if self._sparse:
-            return columns[0].to_csr(columns[1])
-        blocks = [_with_nan(column).reshape(len(column), -1) for column in columns]
-        return blocks[0] if len(blocks) == 1 else np.concatenate(blocks, axis=1)
+
+def _layout_of(reference: DataIter | xgboost.Booster | None) -> Layout | None:
+    if isinstance(reference, DataIter):
+        return reference._features.layout
+    return None if reference is None else Layout.of_model(reference)
 
 
-def _with_nan(column: NDArray[Any]) -> NDArray[np.float32]:
-    return np.ma.filled(column.astype(np.float32, copy=False), np.nan)
+def _libsvm_roles(dataset: Dataset, taken: Iterable[str]) -> dict[str, str]:
+    """The columns beside a LIBSVM file's matrix that have the names of their roles."""
+    free = set(dataset.columns) - set(taken)
+    if free - {"qid", "weight"} != {"indices", "values"} or not isinstance(dataset[:0]["indices"], SparseIndices):
+        return {}
+    return {role: role for role in ("qid", "weight") if role in free}
 
 
 def _feature_columns(dataset: Dataset, features: str | Iterable[str] | None, taken: Iterable[str]) -> list[str]:

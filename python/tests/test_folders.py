@@ -303,6 +303,12 @@ def test_the_types_of_a_plain_frame_decide():
     assert back.schema.types[2:] == [pa.float64(), pa.timestamp("us", "Europe/Paris")]
 
 
+def test_a_categorical_partition():
+    pd.DataFrame({"x": [1, 2, 3], "pet": pd.Categorical(["dog", "cat", None])}).to_parquet("d", partition_cols=["pet"])
+    back = table("d").sort_by("x")["pet"].combine_chunks()
+    assert (back.dictionary.to_pylist(), back.indices.to_pylist()) == (["cat", "dog"], [1, 0, None])
+
+
 @pytest.mark.parametrize(
     ("folders", "values"),
     [
@@ -327,8 +333,7 @@ def test_options_apply_to_partitions():
     assert imported("d", **options) == {"x": [0, 1], "year": ["2020", "2021"], "month": [1, 12]}
     assert imported("d", stack={"all": ["*"]}) == {"all": [[0, 2020, 1], [1, 2021, 12]]}
     assert imported("d", columns="x") == {"x": [0, 1]}
-    with pytest.raises(ValueError, match="only to folders"):
-        imported("d", text="x")
+    assert resview.import_files("d", "out.resv", cast={"month": "category"}).schema["month"].categories == ("01", "12")
     with pytest.raises(ValueError, match="a column of the files"):
         imported("d", columns="month")
 

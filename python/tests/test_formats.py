@@ -128,3 +128,23 @@ def test_the_command(path, tmp_path):
     damage(path, resview.open(path)["id"].copy())
     assert "checksum" in python("-m", "resview", "verify", path, status=1)
     assert "Usage: resview" in python("-m", "resview", "nonsense", status=2)
+
+
+def test_a_wide_table_is_exported_in_several_passes(path, tmp_path):
+    table = pa.table({f"{name}{copy}": TABLE[name] for copy in range(40) for name in TABLE.column_names})
+    resview.export(write(path, table, table, page_bytes=8192), tmp_path / "out.parquet")
+    assert pq.read_table(tmp_path / "out.parquet").to_pylist() == table.to_pylist() * 2
+
+
+def test_a_long_table_is_exported_in_several_row_groups(path, tmp_path):
+    numbers = (np.arange(2**20 + 5) % 251).astype(np.uint8)
+    resview.export(write(path, {"n": numbers}), tmp_path / "out.parquet")
+    assert pq.read_metadata(tmp_path / "out.parquet").num_row_groups == 2
+    assert_same(pq.read_table(tmp_path / "out.parquet")["n"].to_numpy(), numbers)
+
+
+def test_long_rows_end_a_row_group(path, tmp_path):
+    lengths = [20 << 20] * 6 + [1] * 1000
+    resview.export(write(path, {"blob": [bytes(length) for length in lengths]}), tmp_path / "out.parquet")
+    assert pq.read_metadata(tmp_path / "out.parquet").row_group(0).num_rows == 5
+    assert list(map(len, pq.read_table(tmp_path / "out.parquet")["blob"].to_pylist())) == lengths

@@ -74,11 +74,7 @@ fn import_paths(paths: &[PathBuf], output: &Path, options: &ImportOptions) -> Re
     paths.iter().try_for_each(|path| check_local(path))?;
     let mut notices = Notices::default();
     let found = discover(paths, options, &mut notices)?;
-    match found.partitions.is_empty() {
-        true => options.check(found.format)?,
-        // `--text` may name folders, whatever the format.
-        false => ImportOptions { texts: Vec::new(), ..options.clone() }.check(found.format)?,
-    }
+    options.check(found.format)?;
     let files = found.files();
     refuse_to_replace(output, &files)?;
     refuse_foreign_output(output).in_file(output)?;

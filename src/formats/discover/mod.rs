@@ -74,7 +74,7 @@ pub(super) fn discover(paths: &[PathBuf], options: &ImportOptions, notices: &mut
         let mut seen = HashSet::new();
         files.retain(|(_, source)| seen.insert(source.path.with_extension("")));
     }
-    let mut partitions = Partitions::new(format);
+    let mut partitions = Partitions::default();
     for (candidate, source) in &files {
         let cells = candidate.cells(&base).in_file(&source.path)?;
         partitions.add_file(&source.path, cells);

@@ -6,11 +6,13 @@ use std::sync::Arc;
 use chrono::{DateTime, NaiveDate, NaiveDateTime};
 
 use crate::compute::{Compute, Cpu, Scaling};
-use crate::{Bool, Column, DType, Element, LogicalType, TimeUnit};
+use crate::{Bool, Categories, Column, DType, Element, LogicalType, TimeUnit};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Kind {
     Text,
+    /// The values are of some type that is not recorded. If it is text, they are the names of categories.
+    Category,
     Bool,
     Number(DType),
     Date,
@@ -109,6 +111,10 @@ impl Kind {
                 let present: Vec<Bool> = values.iter().map(|value| value.is_some().into()).collect();
                 Column::text(values.iter().map(|value| value.unwrap_or_default())).with_validity(present).ok()
             }
+            Self::Category => match infer(values, false)? {
+                text if *text.logical_type() == LogicalType::Text => categorised(values),
+                other => Some(other),
+            },
             Self::Bool => parsed(values, truth),
             Self::Number(DType::U64) => parsed(values, |value| value.parse::<u64>().ok()),
             Self::Number(DType::F32) => parsed(values, |value| value.parse::<f32>().ok()),
@@ -121,6 +127,16 @@ impl Kind {
             }
         }
     }
+}
+
+fn categorised(values: &[Option<&str>]) -> Option<Column> {
+    let mut names: Vec<&str> = values.iter().flatten().copied().collect();
+    names.sort_unstable();
+    names.dedup();
+    let code = |value: &Option<&str>| value.and_then(|name| names.binary_search(&name).ok()).unwrap_or(0) as i32;
+    let present: Vec<Bool> = values.iter().map(|value| value.is_some().into()).collect();
+    let codes = Column::from(values.iter().map(code).collect::<Vec<_>>()).with_validity(present).ok()?;
+    codes.with_logical_type(LogicalType::Category(Categories::new(names).ok()?)).ok()
 }
 
 fn parsed<T: Element>(values: &[Option<&str>], parse: impl Fn(&str) -> Option<T>) -> Option<Column> {

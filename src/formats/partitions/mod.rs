@@ -15,8 +15,8 @@ use std::sync::Arc;
 
 use percent_encoding::percent_decode_str;
 
+use super::ImportOptions;
 use super::plan::{Need, Plan};
-use super::{Format, ImportOptions};
 use crate::error::{ensure, err};
 use crate::{Array, Batch, Bool, Column, RefResourceView, Result};
 
@@ -52,21 +52,14 @@ struct Key {
 }
 
 /// The partition of each file of an import.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Partitions {
-    /// Whether `--text` applies to the files' own columns too.
-    has_text_files: bool,
     keys: Vec<Key>,
     /// Where each file is in a key's values.
     positions: HashMap<Arc<Path>, usize>,
 }
 
 impl Partitions {
-    pub(super) fn new(format: Format) -> Self {
-        let has_text_files = matches!(format, Format::Csv | Format::JsonLines);
-        Self { has_text_files, keys: Vec::new(), positions: HashMap::new() }
-    }
-
     /// A key that a file lacks is missing in its rows.
     pub(super) fn add_file(&mut self, path: &Arc<Path>, cells: Vec<Cell>) {
         let position = self.positions.len();
@@ -109,7 +102,8 @@ impl Key {
     /// A row for each file.
     fn column(&self, need: Need) -> Result<Column> {
         let values: Vec<Option<&str>> = self.values.iter().map(Option::as_deref).collect();
-        let stated = self.kind.as_ref().filter(|kind| **kind != Kind::Text || need == Need::Any);
+        let stated =
+            self.kind.as_ref().filter(|kind| !matches!(kind, Kind::Text | Kind::Category) || need == Need::Any);
         match need {
             Need::Text => Kind::Text.column(&values),
             Need::Any => stated.and_then(|kind| kind.column(&values)).or_else(|| kind::infer(&values, false)),
@@ -147,12 +141,6 @@ impl<'a> PartitionColumns<'a> {
         }
         let advice = "keep a column of the files too";
         ensure!(plan.inputs().len() > 0, InvalidArgument, "all the chosen columns are names of folders; {advice}");
-        if let Some((name, _)) = plan.inputs().find(|(_, need)| *need == Need::Text && !self.partitions.has_text_files)
-        {
-            return Err(
-                err!(InvalidArgument, "in files of this format, --text applies only to folders").in_column(name)
-            );
-        }
         Ok(plan)
     }
 

@@ -33,6 +33,7 @@ fn kind_of(column: &Value) -> Option<Kind> {
     Some(match column["pandas_type"].as_str()? {
         "unicode" => Kind::Text,
         "object" if numpy_type.contains("str") => Kind::Text,
+        "categorical" => Kind::Category,
         "bool" => Kind::Bool,
         "date" => Kind::Date,
         "datetime" => Kind::Timestamp(unit?, None),
