@@ -2,6 +2,7 @@
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
 
 use flate2::{Compression, write::GzEncoder};
 use resview::formats::{ArrayFile, ImportOptions, import};
@@ -21,8 +22,10 @@ pub fn write(directory: &Path, name: &str, flags: u8, bytes: &[u8]) -> PathBuf {
     if flags & GZIPPED == 0 {
         file.write_all(bytes).unwrap();
     } else {
-        GzEncoder::new(file, Compression::none()).write_all(bytes).unwrap();
+        GzEncoder::new(&file, Compression::none()).write_all(bytes).unwrap();
     }
+    // Opening a file that was written just now waits for the clock to tick.
+    file.set_modified(SystemTime::now() - Duration::from_secs(1)).unwrap();
     path
 }
 
