@@ -6,7 +6,8 @@
 ...     train(batch["x"], batch["y"])
 
 `save` and `load` keep named arrays, `import_files` and `export` convert, and `open_or_build` keeps a cache fresh. The
-modules `resview.torch`, `resview.xgboost` and `resview.ray` each need the library that they are named after.
+modules `resview.torch`, `resview.transformers`, `resview.xgboost` and `resview.ray` each need the library that they are
+named after.
 """
 
 import importlib
@@ -27,7 +28,8 @@ from ._errors import (
     UnsupportedError,
 )
 from ._formats import export, import_files
-from ._loader import Convert, Loader, LoaderStats, Pad
+from ._loader import Loader, LoaderStats
+from ._loader_options import Convert, Pad
 from ._named import Arrays, load
 from ._native import DeviceArray
 from ._store import commit, open_or_build, vacuum, verify
@@ -76,6 +78,6 @@ __all__ = [
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        if name in ("ray", "torch", "xgboost"):
+        if name in ("ray", "torch", "transformers", "xgboost"):
             return importlib.import_module(f"{__name__}.{name}")
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

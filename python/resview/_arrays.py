@@ -25,7 +25,7 @@ _PLAIN_DTYPES = frozenset(map(np.dtype, "?bBhHiIlLqQefdFD"))
 
 def device_ordinal(device: Any) -> int | None:
     """The CUDA ordinal for "cuda", "cuda:1", 1 or a `torch.device`, and `None` for the host."""
-    if device is None or str(device) == "cpu":
+    if device is None or str(device) in ("cpu", "cpu:0"):
         return None
     if not (match := re.fullmatch(r"(?:cuda:)?(\d+)|cuda", str(device))):
         raise ValueError(f'unknown device {device!r}; choose "cpu", "cuda" or "cuda:N"')

@@ -11,7 +11,8 @@ from . import _native
 from ._arrays import position, staged_indices
 from ._dtypes import dtype_by_tag
 from ._errors import replaced_since_pickled
-from ._loader import Loader, LoaderOptions
+from ._loader import Loader
+from ._loader_options import LoaderOptions
 from ._named import Arrays
 from ._options import DEFAULT_BUDGET, IoMode, Path, absolute, count, names
 

@@ -1,46 +1,40 @@
 """The loader."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import os
+import threading
+import time
+import weakref
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from numbers import Real
-from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
+from functools import partial
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol, Unpack
+
+import numpy as np
 
 from . import _native
-from ._arrays import device_ordinal, staged_indices
-from ._dtypes import tag_named
+from ._arrays import staged_indices
 from ._errors import FormatError
-from ._options import DEFAULT_BUDGET, count, names
+from ._loader_options import LoaderOptions, checked, native_settings
+from ._options import count
+from ._place import Place
+from ._task import Task, Transform
+from ._upload import map_leaves, upload
 
 if TYPE_CHECKING:
+    from ._ahead import Ahead
     from ._dataset import Dataset
 
-# For those who know PyTorch's DataLoader.
-_INSTEAD = {"drop_last": '; pass last="drop"', "num_workers": "; it uses threads", "pin_memory": '; pass device="cuda"'}
+# More would mostly take the GIL from the thread that trains.
+_MOST_TRANSFORM_THREADS = 4
 
+NOT_A_DATASET = (
+    "a resview loader makes its own batches, so it cannot go inside a DataLoader or be indexed. Loop over the loader "
+    "itself, or give it to Lightning, Accelerate or resview.transformers.Trainer. For work in Python, pass it "
+    "transform= and workers="
+)
 
-@dataclass(frozen=True)
-class Pad:
-    """How to pad a ragged column: to `width` items, or to the longest row of each batch.
-
-    A row longer than `width` is an error unless `truncate` is set. `fill` appears as it is, after any conversion.
-    """
-
-    __module__ = "resview"
-
-    width: int | None = None
-    fill: float = 0
-    truncate: bool = False
-
-
-@dataclass(frozen=True)
-class Convert:
-    """Turns a column's values into `value * scale + bias` of another dtype. A value that does not fit is an error."""
-
-    __module__ = "resview"
-
-    dtype: Any
-    scale: float = 1.0
-    bias: float = 0.0
+# A transform may return anything, `None` too.
+_END: Any = object()
 
 
 @dataclass(frozen=True)
@@ -55,24 +49,14 @@ class LoaderStats:
     seconds_waited: float
 
 
-class LoaderOptions(TypedDict, total=False):
-    columns: str | Iterable[str] | None
-    shuffle: Literal["window", "full"] | bool | None
-    seed: int
-    rank: int
-    world_size: int
-    last: Literal["keep", "drop", "pad", "even"] | None
-    memory_budget: int
-    seq_len: int | None
-    stride: int | None
-    pad: Mapping[str, Pad | int | None] | None
-    convert: Mapping[str, Any] | None
-    row_numbers: bool
-    device: Any
-    resident: bool
-    chunk_bytes: int | None
-    lanes: int | None
-    threads: int | None
+class Watcher(Protocol):
+    """Follows one loop."""
+
+    def before_step(self, taken: int, left: int) -> None:
+        """Called before each batch, and once more when none is left."""
+
+    def close(self) -> None:
+        """Called when the loop ends or is dropped."""
 
 
 class Loader:
@@ -88,8 +72,9 @@ class Loader:
         seed: The shuffle's seed, which all ranks share. Default: 0.
         rank, world_size: This process and the number of processes. Every rank takes the same number of steps.
         last: For an epoch's last global batch. "keep" gives each row once, so a batch may be short or empty; "drop"
-            leaves the remainder out; "pad" repeats rows and marks them in the column `_repeated`. "even" gives each row
-            once and no empty batch. Default: "keep" on one rank, "even" on several.
+            leaves the remainder out; "pad" repeats rows to fill it; "even" gives each row once and no empty batch, and
+            repeats a row only if a rank could not otherwise have one. The last two mark repeats in the column
+            `_repeated`. Default: "keep" on one rank, "even" on several.
         memory_budget: The most bytes held, apart from batches handed over. Default: 512 MiB.
         seq_len, stride: Loads windows of `seq_len` tokens from one column laid end to end, in place of rows. One
             starts every `stride` tokens, by default every `seq_len`.
@@ -99,7 +84,12 @@ class Loader:
         device: "cuda" or "cuda:N" for batches of `DeviceArray`s.
         resident: Copies the columns to the device once, and gathers the batches there.
         chunk_bytes, lanes: The window shuffle's chunk size, and how many chunks it draws from at once.
-        threads: The most threads that assemble batches.
+        threads: The most threads that assemble batches, and that run a transform.
+        transform: `transform(batch, rng)` runs ahead on the host, and the loop gets what it returns; with `device`,
+            the arrays in that are uploaded. `rng` is a NumPy generator that depends only on the seed, the epoch, the
+            position and the rank. Without `workers`, several threads call it at once.
+        workers: Runs the transform in this many processes. There, the global generators of PyTorch, NumPy and Python
+            are seeded for each batch as `rng` is.
     """
 
     __module__ = "resview"
@@ -109,52 +99,135 @@ class Loader:
     def __init__(self, dataset: "Dataset", batch_size: int = 256, **options: Unpack[LoaderOptions]) -> None:
         if not hasattr(dataset, "_clone"):
             raise TypeError(f"a loader takes a dataset from resview.open, not a {type(dataset).__name__}")
-        if unknown := options.keys() - LoaderOptions.__annotations__.keys():
-            raise TypeError(f"a loader has no option {min(unknown)!r}{_INSTEAD.get(min(unknown), '')}")
-        for name in ("pad", "convert"):
-            if not isinstance(options.get(name), Mapping | None):
-                raise TypeError(f"{name} must be a dict by column name, not {options.get(name)!r}")
-        if options.get("columns") is not None:
-            options["columns"] = names(options["columns"] or [])
-        self._dataset, self._batch_size, self._options = dataset._clone(), batch_size, options
+        self._dataset = dataset._clone()
+        self._batch_size = batch_size
+        self._options = checked(options)
+        self._transform = options.get("transform")
         self._loops = 0
+        self._is_restored = False
+        self._is_fresh = True
+        self._before_look: tuple[bytes, bool] | None = None
+        """The state and `_is_restored` at the start of the first loop, until that asks for its second batch."""
+        self._counted = LoaderStats(0, 0, 0, 0.0)
+        """What the present native loader does not count."""
+        self._ahead: weakref.ref[Ahead] | None = None
         self._start(None)
 
     def _start(self, state: bytes | None) -> None:
-        settings = _settings(self._dataset, self._batch_size, self._options)
+        """Makes the native loader, for the rank that this process has now."""
+        ranks = self._find_ranks()
+        settings = native_settings(self._dataset.columns, self._batch_size, self._options | ranks)
+        device = None
+        if self._transform is not None and settings["device"] is not None:
+            device = settings["device"]
+            settings["device"] = None
+            # A device that is not there is an error now, as it is without a transform.
+            upload(np.zeros(1), device)
         self._handle = _native.Loader(self._dataset._handle, settings, state, self._wrap)
-        self._restored = state is not None
+        self._ranks = ranks
+        self._upload_to: int | None = device
+        self._handed_over: Place | None = None
+        """The caller's place, while a transform's read-ahead has moved the native loader beyond it."""
+
+    def _restart(self, state: bytes) -> None:
+        counted = self.stats()
+        self._stop_ahead()
+        self._start(state)
+        self._counted = counted
+
+    def _find_ranks(self) -> LoaderOptions:
+        return {"rank": self._options.get("rank", 0), "world_size": self._options.get("world_size", 1)}
+
+    def _follow_ranks(self) -> None:
+        if self._find_ranks() != self._ranks:
+            self._restart(self._place().state)
+
+    def _place(self) -> Place:
+        return self._handed_over or Place.of(self._handle)
+
+    def _stop_ahead(self) -> None:
+        if ahead := self._ahead and self._ahead():
+            ahead.stop()
+
+    def _end_read_ahead(self) -> None:
+        """Brings the native loader back to the caller's place."""
+        self._stop_ahead()
+        if self._handed_over is not None:
+            self._handle.restore(self._handed_over.state)
+            self._handed_over = None
+
+    def _undo_look(self) -> None:
+        """People look at a first batch on one rank alone, which must not put that rank an epoch ahead."""
+        if self._before_look is not None and self._ranks["world_size"] > 1:
+            state, self._is_restored = self._before_look
+            self._handle.restore(state)
+        self._before_look = None
+
+    def _watchers(self) -> list[Watcher]:
+        """For a loop that is about to take its first batch."""
+        return []
+
+    @staticmethod
+    def _stage(leaf: Any, ordinal: int) -> Any:
+        """The part of the upload of a transform's result that can be done ahead, on any thread."""
+        return upload(leaf, ordinal)
+
+    @staticmethod
+    def _deliver(result: Any, ordinal: int) -> Any:
+        """The rest of it, on the caller's thread."""
+        return result
+
+    def _finish(self) -> Callable[[Any], Any]:
+        if self._upload_to is None:
+            return lambda result: result
+        return partial(map_leaves, function=partial(self._stage, ordinal=self._upload_to))
 
     def __len__(self) -> int:
         """The batches in a whole epoch."""
-        return self._handle.position()[1]
+        self._follow_ranks()
+        return self._place().steps
 
-    def __iter__(self) -> Iterator[dict[str, Any]]:
-        epoch, steps, left = self._handle.position()
-        if left < steps and not self._restored:
-            self._handle.start_epoch(epoch + 1)
-        self._restored = False
+    def __iter__(self) -> Iterator[Any]:
+        self._follow_ranks()
+        self._end_read_ahead()
+        self._undo_look()
+        place = self._place()
+        if place.position > 0 and not self._is_restored:
+            self._handle.start_epoch((place.epoch + 1) % 2**64)
         self._loops += 1
-        return _Loop(self, self._loops)
+        return Loop(self)
+
+    def __getitem__(self, index: object) -> NoReturn:
+        raise TypeError(NOT_A_DATASET)
 
     @property
     def epoch(self) -> int:
         """The epoch of the present position, counted from 0. It moves on when a loop ends or the next one starts."""
-        return self._handle.position()[0]
+        return self._place().epoch
 
     def set_epoch(self, epoch: int) -> None:
         """Moves to the start of an epoch. Right after `load_state_dict`, the saved epoch keeps its position."""
-        if not (self._restored and epoch == self.epoch):
-            self._handle.start_epoch(count("epoch", epoch))
-            self._restored = False
+        epoch = count("epoch", epoch)
+        self._follow_ranks()
+        self._end_read_ahead()
+        self._undo_look()
+        if not (self._is_restored and epoch == self.epoch):
+            self._handle.start_epoch(epoch)
+            self._is_restored = False
 
-    def take(self, indices: Any) -> dict[str, Any]:
+    def take(self, indices: Any) -> Any:
         """One batch of these rows or token windows, in the form that the options ask for. The position stays."""
-        return self._handle.take(staged_indices(indices, self._handle.rows()))
+        rows = staged_indices(indices, self._handle.rows())
+        batch = self._handle.take(rows)
+        if self._transform is None:
+            return batch
+        place = self._place()
+        result = self._finish()(Task(batch, (place.seed, place.epoch, *rows.numpy().tolist())).run(self._transform))
+        return result if self._upload_to is None else self._deliver(result, self._upload_to)
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch handed over. It is the same on every rank, and fits JSON."""
-        return {"resview": self._handle.state().hex()}
+        return {"resview": self._place().state.hex()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Goes to a saved position, with any batch size and world size, without reading the rows before it.
@@ -165,83 +238,156 @@ class Loader:
             saved = bytes.fromhex(state["resview"])
         except (KeyError, TypeError, ValueError):
             raise FormatError("this is not the state_dict of a resview loader") from None
+        self._end_read_ahead()
         try:
             self._handle.restore(saved)
         except InterruptedError:
             # Ctrl-C in an earlier restore has cancelled this native loader's reading for good.
-            self._start(saved)
-        self._restored = True
+            self._restart(saved)
+        self._is_restored = True
+        self._before_look = None
 
     def stats(self) -> LoaderStats:
         """Counters that tell whether loading is the bottleneck."""
-        return LoaderStats(*self._handle.stats())
+        batches, rows, bytes_read, seconds = self._handle.stats()
+        if self._transform is None:
+            return _added(self._counted, batches, rows, bytes_read, seconds)
+        return _added(self._counted, 0, 0, bytes_read, 0)
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_handle": self._handle.state()}
+        return self.__dict__ | {"_handle": self._place().state, "_ahead": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
         self._start(state["_handle"])
-        self._restored = state["_restored"]
 
     def __repr__(self) -> str:
-        epoch, steps, left = self._handle.position()
-        return f"<resview.Loader at step {steps - left:,} of {steps:,} in epoch {epoch}, over {self._dataset!r}>"
+        place = self._place()
+        step = place.steps - place.steps_left
+        return f"<resview.Loader at step {step:,} of {place.steps:,} in epoch {place.epoch}, over {self._dataset!r}>"
 
 
-@dataclass(slots=True, repr=False, eq=False)
-class _Loop(Iterator[dict[str, Any]]):
-    loader: Loader | None
-    """`None` after the end."""
-    number: int
+def _added(stats: LoaderStats, batches: int, rows: int, bytes_read: int, seconds: float) -> LoaderStats:
+    return LoaderStats(
+        stats.batches + batches, stats.rows + rows, stats.bytes_read + bytes_read, stats.seconds_waited + seconds
+    )
 
-    def __next__(self) -> dict[str, Any]:
-        if (loader := self.loader) is not None:
-            if loader._loops != self.number:
+
+class Loop(Iterator[Any]):
+    """One `for` loop over a loader, which threads may share.
+
+    It starts nothing until it is asked for a batch: Lightning makes loops that it never runs, and sets the epoch of
+    one that it has already made.
+    """
+
+    def __init__(self, loader: Loader) -> None:
+        self._loader: Loader | None = loader
+        """`None` after the end."""
+        self._number = loader._loops
+        self._taken = 0
+        self._is_plain = False
+        """Whether all that is left to do is to pass on the native loader's batches."""
+        self._watchers: list[Watcher] | None = None
+        self._ahead: Ahead | None = None
+        self.repeated: Any = None
+        """The column `_repeated` of the last batch, before its transform."""
+        self._make_lock()
+
+    def _make_lock(self) -> None:
+        self._lock = threading.RLock()
+        _live_loops.add(self)
+
+    def __next__(self) -> Any:
+        with self._lock:
+            if (loader := self._loader) is None:
+                raise StopIteration
+            if loader._loops != self._number:
                 raise RuntimeError("a later loop has taken over this loader; give each of two nested loops its own")
-            if (batch := next(loader._handle, None)) is not None:
-                return batch
-            self.loader = None
-        raise StopIteration
+            batch = next(loader._handle, _END) if self._is_plain else self._step(loader)
+            if batch is _END:
+                self._loader = self._ahead = None
+                _close(self._watchers or [])
+                raise StopIteration
+            return batch
+
+    def _step(self, loader: Loader) -> Any:
+        if self._watchers is None:
+            self._watchers = self._begin(loader)
+        elif self._taken:
+            loader._before_look = None
+        left = loader._place().steps_left
+        for watcher in self._watchers:
+            watcher.before_step(self._taken, left)
+        if left and loader._transform is not None:
+            batch = self._transformed(loader, loader._transform)
+        else:
+            loader._end_read_ahead()
+            batch = next(loader._handle, _END)
+        loader._is_restored = False
+        self._taken += 1
+        self._is_plain = self._taken > 1 and not self._watchers and loader._transform is None
+        return batch
+
+    def _begin(self, loader: Loader) -> list[Watcher]:
+        loader._follow_ranks()
+        place = loader._place()
+        # To take the last batch of a resumed epoch is no look.
+        if loader._is_fresh and place.steps_left > (place.position > 0):
+            loader._before_look = place.state, loader._is_restored
+        loader._is_fresh = False
+        if watchers := loader._watchers():
+            weakref.finalize(self, _close, watchers)
+        return watchers
+
+    def _transformed(self, loader: Loader, transform: Transform) -> Any:
+        start = time.perf_counter()
+        if self._ahead is None or not self._ahead.is_running:
+            # Only a program with a transform pays for importing `multiprocessing`.
+            from ._ahead import Ahead
+
+            loader._end_read_ahead()
+            loader._handed_over = loader._place()
+            workers = loader._options.get("workers") or 0
+            threads = loader._options.get("threads") or min(os.cpu_count() or 1, _MOST_TRANSFORM_THREADS)
+            self._ahead = Ahead(loader._handle, loader._ranks["rank"], transform, loader._finish(), workers, threads)
+            loader._ahead = weakref.ref(self._ahead)
+        try:
+            step = self._ahead.next_step()
+            result = step.result.result()
+            if loader._upload_to is not None:
+                result = loader._deliver(result, loader._upload_to)
+        except BaseException:
+            # The loader stays in front of this batch, and another call tries it again.
+            self._ahead.stop()
+            raise
+        if not step.after.steps_left:
+            self._ahead.stop()
+        loader._handed_over = step.after
+        loader._counted = _added(loader._counted, 1, step.rows, 0, time.perf_counter() - start)
+        self.repeated = step.repeated
+        return result
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_lock": None, "_ahead": None, "_watchers": None if self._watchers is None else []}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        self._make_lock()
 
 
-def _settings(dataset: "Dataset", batch_size: int, options: LoaderOptions) -> dict[str, Any]:
-    defaults = {"batch_size": batch_size, "seed": 0, "rank": 0, "world_size": 1, "memory_budget": DEFAULT_BUDGET}
-    given: dict[str, Any] = {**defaults, **options}
-    if missing := [name for name in defaults if given[name] is None]:
-        raise TypeError(f"{missing[0]} must be an integer, not None")
-    counts = (*defaults, "chunk_bytes", "lanes", "threads")
-    shuffle, device = given.get("shuffle", True), device_ordinal(given.get("device"))
-    if given.get("resident") and device is None:
-        raise ValueError('resident=True needs a device, such as device="cuda"')
-    conversions = {
-        name: to if isinstance(to, Convert) else Convert(to) for name, to in (given.get("convert") or {}).items()
-    }
-    return {name: count(name, given.get(name)) for name in counts} | {
-        "columns": given.get("columns"),
-        "shuffle": "window" if shuffle is True else shuffle or "none",
-        "last": given.get("last"),
-        "windows": _windows(given.get("columns") or dataset.columns, given.get("seq_len"), given.get("stride")),
-        "pad": [_padding(name, how) for name, how in (given.get("pad") or {}).items()],
-        "convert": [(name, tag_named(to.dtype), to.scale, to.bias) for name, to in conversions.items()],
-        "row_numbers": bool(given.get("row_numbers")),
-        "device": device,
-        "resident": bool(given.get("resident")),
-    }
+def _close(watchers: list[Watcher]) -> None:
+    while watchers:
+        watchers.pop().close()
 
 
-def _windows(columns: list[str], seq_len: int | None, stride: int | None) -> tuple[str, int, int] | None:
-    if seq_len is None:
-        if stride is not None:
-            raise ValueError("stride needs seq_len")
-        return None
-    if len(columns) != 1:
-        raise ValueError(f"token windows run over one column; choose one of {columns} with columns=")
-    return columns[0], count("seq_len", seq_len), count("stride", seq_len if stride is None else stride)
+_live_loops: weakref.WeakSet[Loop] = weakref.WeakSet()
 
 
-def _padding(name: str, how: Pad | int | None) -> tuple[Any, ...]:
-    pad = how if isinstance(how, Pad) else Pad(how)
-    if not isinstance(pad.fill, Real):
-        raise TypeError(f"column {name!r}: the fill must be a number, not {pad.fill!r}")
-    return name, count("width", pad.width), bool(pad.truncate), pad.fill or None
+def _replace_locks() -> None:
+    """In a forked child, the thread that holds a lock is gone."""
+    for loop in list(_live_loops):
+        loop._make_lock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_replace_locks)

@@ -1,7 +1,7 @@
 """PyTorch: a loader that yields tensors, and named arrays as tensors."""
 
-from collections.abc import Iterable, Iterator
-from itertools import islice
+import os
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Unpack
 
 import torch
@@ -9,11 +9,16 @@ import torch.distributed
 import torch.utils.data
 
 from . import _loader
+from ._accelerate import AccelerateLoop
 from ._dataset import Dataset
-from ._loader import LoaderOptions
+from ._epoch_count import EpochCount
+from ._loader_options import LoaderOptions
 from ._named import open_arrays
 from ._native import DeviceArray, HostArray
-from ._options import IoMode, Path
+from ._options import IoMode, Path, count
+from ._rank_check import RankCheck
+from ._tensors import as_tensor
+from ._upload import is_array, map_leaves
 
 __all__ = ["Loader", "load"]
 
@@ -22,42 +27,122 @@ def _tensor(array: HostArray | DeviceArray) -> torch.Tensor:
     return torch.from_dlpack(array.writable_capsule() if isinstance(array, HostArray) else array.__dlpack__())
 
 
-class Loader(_loader.Loader, torch.utils.data.IterableDataset):
+class Loader(_loader.Loader):
     """A `resview.Loader` whose batches hold tensors, on the CPU or with `device="cuda"` on a GPU.
 
-    `rank` and `world_size` default to those of `torch.distributed`, if it is initialised. A CUDA tensor is complete
-    when it is handed over: read it on any stream and delete it at any time, with no `wait_stream` or `record_stream`.
+    It takes the place of a `DataLoader`, in a plain loop and under Lightning, Accelerate and
+    `resview.transformers.Trainer`. `rank` and `world_size` default to those that `torch.distributed` has when a loop
+    starts. Ranks found in that way check that they all run the same epoch.
+
+    Without a transform, a CUDA tensor is complete when it is handed over: read it on any stream and delete it at any
+    time, with no `wait_stream` or `record_stream`. The result of a transform is copied on the current stream.
     """
 
     _wrap = staticmethod(_tensor)
 
+    batch_sampler = None
+    """Lightning asks for this of whatever has a `sampler`."""
+
     def __init__(self, dataset: Dataset, batch_size: int = 256, **options: Unpack[LoaderOptions]) -> None:
-        if torch.distributed.is_available() and torch.distributed.is_initialized():
-            options.setdefault("rank", torch.distributed.get_rank())
-            options.setdefault("world_size", torch.distributed.get_world_size())
+        self._maker = os.getpid()
+        self._epoch_count = EpochCount()
         super().__init__(dataset, batch_size, **options)
 
-    def __iter__(self) -> Iterator[dict[str, Any]]:
-        worker = torch.utils.data.get_worker_info()
-        if worker is None:
-            return super().__iter__()
-        return self._share_of(worker.id, worker.num_workers)
+    @property
+    def sampler(self) -> "_Sampler":
+        """Takes `set_epoch`, as a `DistributedSampler` does. Lightning passes its epoch through it."""
+        return _Sampler(self)
 
-    def _share_of(self, worker: int, workers: int) -> Iterator[dict[str, Any]]:
-        """One `DataLoader` worker's steps. All workers together give the rows and the steps of this loader alone."""
-        batches = super().__iter__()
-        # Up to the last step, which may be short, the workers act as ranks, so each reads only its own rows.
-        if shared_steps := max(0, self._handle.position()[2] - 1) // workers:
-            options = self._options.copy()
-            rank, ranks = options.get("rank", 0), options.get("world_size", 1)
-            options["rank"], options["world_size"] = rank * workers + worker, ranks * workers
-            options["last"] = options.get("last") or ("keep" if ranks == 1 else "pad")
-            share = Loader(self._dataset, self._batch_size, **options)
-            share.load_state_dict(self.state_dict())
-            yield from islice(_loader.Loader.__iter__(share), shared_steps)
-            self._handle.restore(share._handle.state())
-            del share
-        yield from islice(batches, worker, None, workers)
+    def __iter__(self) -> Iterator[Any]:
+        is_workers_own = self._maker == os.getpid() and "world_size" in self._options
+        if torch.utils.data.get_worker_info() is not None and not is_workers_own:
+            raise TypeError(_loader.NOT_A_DATASET)
+        return super().__iter__()
+
+    def state_dict(self) -> dict[str, Any]:
+        offset = self._epoch_count.offset
+        return super().state_dict() | ({"epoch_offset": offset} if offset else {})
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        super().load_state_dict(state)
+        self._epoch_count = EpochCount(int(state.get("epoch_offset", 0)), restored=self._place())
+
+    def _follow_epoch(self, given: int) -> None:
+        self._follow_ranks()
+        self._before_look = None
+        epoch = self._epoch_count.epoch_for(count("epoch", given), self._place())
+        self._is_restored = epoch is None
+        if epoch is not None:
+            self.set_epoch(epoch)
+
+    def _find_ranks(self) -> LoaderOptions:
+        if not _in_a_group() or self._options.get("world_size") == 1:
+            return super()._find_ranks()
+        return {
+            "rank": self._options.get("rank", torch.distributed.get_rank()),
+            "world_size": self._options.get("world_size", torch.distributed.get_world_size()),
+        }
+
+    def _has_ranks_of_the_group(self) -> bool:
+        return self._ranks["world_size"] > 1 and not self._options.keys() & {"rank", "world_size"}
+
+    def _watchers(self) -> list[_loader.Watcher]:
+        watchers: list[_loader.Watcher] = []
+        # PyTorch's fake back end stands for ranks that do not exist.
+        if self._has_ranks_of_the_group() and torch.distributed.get_backend() != "fake":
+            watchers.append(RankCheck(self._order(), may_be_a_look=self._before_look is not None))
+        if AccelerateLoop.is_wanted():
+            watchers.append(AccelerateLoop())
+        return watchers
+
+    def _order(self) -> dict[str, Any]:
+        """All that decides the rows of the next loop, under the names that an error uses."""
+        place = self._place()
+        order = {
+            "dataset's id": place.dataset_id,
+            "shape of the token windows": place.windows,
+            "batch size": int(self._batch_size),
+            "rule for the last batch": self._options.get("last") or "even",
+            "shuffle": place.shuffle,
+            "epoch": place.epoch,
+            "position in the epoch": place.position,
+        }
+        if place.shuffle is not None:
+            order["seed"] = place.seed
+        if place.shuffle == "window":
+            order |= {"chunk size, which memory_budget sets,": place.chunk_bytes, "number of lanes": place.lanes}
+        return order
+
+    @staticmethod
+    def _stage(leaf: Any, ordinal: int) -> Any:
+        if not is_array(leaf):
+            return leaf
+        tensor = as_tensor(leaf)
+        with torch.cuda.device(ordinal):
+            return tensor.pin_memory() if tensor.is_cpu and tensor.layout == torch.strided else tensor
+
+    @staticmethod
+    def _deliver(result: Any, ordinal: int) -> Any:
+        device = torch.device("cuda", ordinal)
+
+        def move(leaf: Any) -> Any:
+            if isinstance(leaf, torch.Tensor):
+                return leaf.to(device, non_blocking=True)
+            return leaf.to(device) if hasattr(leaf, "to") else leaf
+
+        return map_leaves(result, move)
+
+
+class _Sampler:
+    def __init__(self, loader: Loader) -> None:
+        self._loader = loader
+
+    def set_epoch(self, epoch: int) -> None:
+        self._loader._follow_epoch(epoch)
+
+
+def _in_a_group() -> bool:
+    return bool(torch.distributed.is_available() and torch.distributed.is_initialized())
 
 
 def load(

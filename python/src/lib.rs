@@ -32,7 +32,7 @@ mod _native {
         dlpack::import_dlpack,
         formats::{ArrayFile, export, import_files, run_command},
         host::{HostArray, parse_dtype},
-        loader::Loader,
+        loader::{Loader, upload},
         meaning::Meaning,
         store::{commit, open_or_build, uncommitted_parts, vacuum},
         writer::Writer,

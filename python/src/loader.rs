@@ -7,12 +7,12 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use resview::compute::Scaling;
-use resview::cuda::{Device, ReleaseQueue};
+use resview::cuda::{Device, ReleaseQueue, TransferOptions};
 use resview::loader::{self, LoaderOptions, Padding, State};
 use resview::{Batch, ErrorKind, Progress, Space};
 
 use crate::dataset::Dataset;
-use crate::device::open_device;
+use crate::device::{DeviceArray, open_device};
 use crate::errors::{OrRaise, exception};
 use crate::host::{HostArray, dtype_of};
 use crate::interrupt::{SIGNAL_POLL, interruptible};
@@ -161,9 +161,11 @@ impl Loader {
         Ok(with_loader!(self.loader, py, loader => loader.rows()))
     }
 
-    /// The epoch, the steps in a whole epoch, and the steps left in this one.
-    fn position(&self, py: Python<'_>) -> PyResult<(u64, u64, u64)> {
-        Ok(with_loader!(self.loader, py, loader => (loader.epoch(), loader.steps_per_epoch(), loader.steps_left())))
+    /// The state, the steps in a whole epoch, and the steps left in this one.
+    fn place(&self, py: Python<'_>) -> PyResult<(Vec<u8>, u64, u64)> {
+        Ok(with_loader!(self.loader, py, loader => {
+            (loader.state().to_bytes(), loader.steps_per_epoch(), loader.steps_left())
+        }))
     }
 
     /// Moves to the start of an epoch.
@@ -177,13 +179,11 @@ impl Loader {
         Ok(())
     }
 
-    fn state(&self, py: Python<'_>) -> PyResult<Vec<u8>> {
-        Ok(with_loader!(self.loader, py, loader => loader.state().to_bytes()))
-    }
-
     fn restore(&self, py: Python<'_>, state: &[u8]) -> PyResult<()> {
         let state = State::from_bytes(state).or_raise()?;
-        with_loader!(self.loader, py, loader => interruptible(py, &self.progress, || loader.restore(&state)))
+        with_loader!(self.loader, py, loader => {
+            if loader.state() == state { Ok(()) } else { interruptible(py, &self.progress, || loader.restore(&state)) }
+        })
     }
 
     /// Batches, rows, bytes read and seconds waited.
@@ -191,6 +191,13 @@ impl Loader {
         let stats = with_loader!(self.loader, py, loader => loader.stats());
         Ok((stats.batches, stats.rows, stats.bytes_read, stats.waited.as_secs_f64()))
     }
+}
+
+/// A copy on a device, for the result of a transform.
+#[pyfunction]
+pub fn upload(py: Python<'_>, array: &HostArray, ordinal: u32) -> PyResult<DeviceArray> {
+    let device = open_device(py, ordinal)?;
+    py.detach(|| array.array.to_device(device, &TransferOptions::new())).map(Into::into).or_raise()
 }
 
 enum EitherBatch {

@@ -194,6 +194,34 @@ def test_device_batches_equal_the_hosts(path, resident):
             assert_same(ours[name].numpy(), array)
 
 
+@pytest.mark.parametrize("workers", [0, 2])
+def test_the_result_of_a_transform_is_uploaded(path, workers):
+    def transform(batch, rng):
+        noise = rng.random((3, 2), np.float32).T
+        return {"id": batch["id"], "nested": [(noise, "text")], "tokens": batch["tokens"]}
+
+    dataset = numbered(path)
+    options = {"transform": transform, "workers": workers}
+    expected = list(dataset.loader(64, **options))
+    tensors = list(resview.torch.Loader(dataset, 64, device="cuda", **options))
+    arrays = list(dataset.loader(64, device="cuda", **options))
+    for batches, fetch in [(tensors, lambda tensor: tensor.cpu().numpy()), (arrays, resview.DeviceArray.numpy)]:
+        for ours, theirs in zip(batches, expected, strict=True):
+            [(noise, text)] = ours["nested"]
+            assert (str(noise.device), str(ours["tokens"].offsets.device), text) == ("cuda:0", "cuda:0", "text")
+            assert_same(fetch(noise), theirs["nested"][0][0])
+            assert_same(fetch(ours["id"]), theirs["id"])
+            assert_same(fetch(ours["tokens"].values), theirs["tokens"].values)
+
+
+def test_containers_move_to_a_device(path):
+    rows = {"lists": [[1.5, None], None], "s": ["é", None], "n": [None, 2.0]}
+    [batch] = resview.torch.Loader(write(path, rows), shuffle=None)
+    for name, column in batch.items():
+        moved = column.to("cuda")
+        assert moved.valid.is_cuda and moved.tolist() == rows[name]
+
+
 def test_copy_if_on_the_device(cupy):
     values = torch.randn(100_003, 3, device="cuda")
     mask = values[:, 0] > 0

@@ -1,5 +1,6 @@
 import json
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 
 import numpy as np
@@ -47,6 +48,38 @@ def test_a_nested_loop_is_an_error(dataset):
             list(loader)
 
 
+def test_a_first_look_counts_only_on_one_rank(dataset):
+    for ranks, epoch_after in [({}, 1), ({"rank": 1, "world_size": 2}, 0)]:
+        loader, other = dataset.loader(50, **ranks), dataset.loader(50, **ranks)
+        next(iter(loader))
+        other.set_epoch(epoch_after)
+        assert epoch_ids(loader) == epoch_ids(other)
+        next(iter(loader))
+        other.set_epoch(epoch_after + 2)
+        assert epoch_ids(loader) == epoch_ids(other)
+
+
+def test_a_look_after_a_resume_keeps_the_saved_position(dataset):
+    loader, resumed = (dataset.loader(50, rank=0, world_size=2) for _ in range(2))
+    batches = iter(loader)
+    list(islice(batches, 3))
+    resumed.load_state_dict(loader.state_dict())
+    next(iter(resumed))
+    resumed.set_epoch(0)
+    assert epoch_ids(resumed) == epoch_ids(batches)
+
+
+@pytest.mark.parametrize("options", [{}, {"transform": lambda batch, rng: batch}])
+def test_threads_that_share_an_iterator_get_one_epoch(path, options):
+    dataset = write(path, {"id": np.arange(20_000), "x": np.zeros((20_000, 16), "f4")})
+    for _ in range(20):
+        loader = dataset.loader(500, **options)
+        with ThreadPoolExecutor(4) as pool:
+            ids = [batch["id"] for share in pool.map(list, [iter(loader)] * 4) for batch in share]
+        assert_same(np.sort(np.concatenate(ids)), np.arange(20_000))
+        assert loader.epoch == 1
+
+
 def test_batches_are_writable_and_stay_valid(dataset):
     loader = dataset.loader(50, shuffle=None)
     kept = list(loader)
@@ -57,7 +90,9 @@ def test_batches_are_writable_and_stay_valid(dataset):
     assert epoch_ids(kept) == epoch_ids(dataset.loader(50, shuffle=None)) == ALL
 
 
-@pytest.mark.parametrize(("last", "rows", "steps"), [("keep", 1000, 11), ("drop", 960, 10), ("pad", 1056, 11)])
+@pytest.mark.parametrize(
+    ("last", "rows", "steps"), [("keep", 1000, 11), ("drop", 960, 10), ("pad", 1056, 11), (None, 1000, 11)]
+)
 def test_ranks_take_equal_steps(dataset, last, rows, steps):
     ranks = [list(dataset.loader(32, rank=rank, world_size=3, last=last)) for rank in range(3)]
     ids = [row for batches in ranks for row in epoch_ids(batches)]
@@ -139,6 +174,11 @@ def test_damage_stops_an_epoch(dataset, path):
         ({"pad": ["tokens"]}, TypeError),
         ({"convert": {"id": "i8"}}, ValueError),
         ({"drop_last": True}, TypeError),
+        ({"transform": "decode"}, TypeError),
+        ({"transform": print, "workers": -1}, ValueError),
+        ({"transform": print, "workers": 10**6}, ValueError),
+        ({"transform": print, "device": "cuda:999"}, resview.DeviceError),
+        ({"transform": print, "device": "cuda", "resident": True}, ValueError),
     ],
 )
 def test_bad_options(dataset, options, error):

@@ -9,7 +9,8 @@ import pytest
 import safetensors.torch
 import torch
 from support import assert_same, epoch_ids, numbered, python, write
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, IterableDataset, get_worker_info
+from torchdata.stateful_dataloader import StatefulDataLoader
 
 import resview
 import resview.torch
@@ -90,14 +91,52 @@ def test_a_dataset_in_a_stock_dataloader(path, start, workers):
     assert_same(x.numpy(), dataset["x"][ids])
 
 
-@pytest.mark.parametrize("options", [{}, {"last": "drop"}, {"rank": 1, "world_size": 2}, {"batch_size": 600}])
-def test_dataloader_workers_split_a_loader(path, options):
-    loader = resview.torch.Loader(numbered(path), **{"batch_size": 64} | options)
-    loader.set_epoch(1)
-    split, alone = list(DataLoader(loader, batch_size=None, num_workers=3)), list(loader)
-    assert [len(batch["id"]) for batch in split] == [len(batch["id"]) for batch in alone]
-    if "rank" not in options:
-        assert sorted(epoch_ids(split)) == sorted(epoch_ids(alone))
+class Wrapper(IterableDataset):
+    def __init__(self, make_loader):
+        self.make_loader = make_loader
+
+    def __iter__(self):
+        return iter(self.make_loader())
+
+
+@pytest.mark.parametrize("wrap", [DataLoader, StatefulDataLoader])
+@pytest.mark.parametrize("options", [{}, {"batch_size": None}, {"batch_size": None, "num_workers": 2}])
+def test_a_loader_inside_a_dataloader_says_what_to_write(path, wrap, options):
+    with pytest.raises(TypeError, match="workers="):
+        list(wrap(resview.torch.Loader(numbered(path), 64), **options))
+
+
+def test_a_loader_in_a_dataloaders_worker_must_be_its_own(path):
+    dataset = numbered(path)
+    inherited = resview.torch.Loader(dataset, 64, rank=0, world_size=2)
+    for make_loader in [lambda: inherited, lambda: resview.torch.Loader(dataset, 64)]:
+        with pytest.raises(TypeError, match="workers="):
+            list(DataLoader(Wrapper(make_loader), None, num_workers=2, multiprocessing_context="fork"))
+    own = Wrapper(lambda: resview.torch.Loader(dataset, 64, rank=get_worker_info().id, world_size=2))
+    assert sorted(epoch_ids(DataLoader(own, None, num_workers=2, multiprocessing_context="fork"))) == list(range(1000))
+
+
+def test_tensors_cross_from_a_worker_as_they_are(path):
+    def results(batch, rng):
+        grid = torch.arange(3 * 200 * 100.0).reshape(3, 200, 100)
+        return [
+            grid.permute(2, 0, 1),
+            grid.bfloat16(),
+            grid[:, ::2, 5],
+            grid[1, 1:2, 7],
+            grid[0, 0].expand(2, 100),
+            grid[:0],
+            (grid[0] * 1j).conj(),
+            grid > 5,
+            torch.tensor(7),
+            torch.ones(2, requires_grad=True),
+            torch.eye(3).to_sparse(),
+        ]
+
+    [received] = resview.torch.Loader(numbered(path, 10), transform=results, workers=1)
+    expected = results(None, None)
+    torch.testing.assert_close(received, expected, rtol=0, atol=0)
+    assert received[0].stride() == expected[0].stride() and received[-2].requires_grad
 
 
 def torchrun(processes, *arguments):
