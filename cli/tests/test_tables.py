@@ -122,7 +122,38 @@ def test_what_changes_on_the_way_in(resview: Command) -> None:
         "gaps": [[1, 2], [None, 4]],
         "nothing": [None, None],
     }
-    assert 'column "price": decimals are stored as the nearest f64' in resview.notes
+
+
+def test_categories_are_shown_by_name(resview: Command) -> None:
+    pq.write_table(pa.table({"kind": pa.array(["dog", None, "c\x1bt"]).dictionary_encode(), "n": [3, 1, 3]}), "a.parquet")
+    resview.load("a.parquet", "--cast", "n=category")
+    assert resview.types() == {"kind": "i32 as category[2]?", "n": "i32 as category[2]"}
+    assert [column["categories"] for column in resview.info()["columns"]] == [["dog", "c\x1bt"], ["1", "3"]]
+    assert resview.rows() == [{"kind": "dog", "n": "3"}, {"kind": None, "n": "1"}, {"kind": "c\x1bt", "n": "3"}]
+    assert '["dog","c\\u001bt"]' in resview.run("info", "out.resv")
+    assert np.load(resview.export("out.npy", "--columns", "n")).tolist() == [1, 0, 1]
+    assert "categories are written as their codes" in resview.notes
+    resview.load("a.parquet", "--text", "kind")
+    assert resview.types() == {"kind": "text?", "n": "i64"}
+
+
+def test_a_decimal_that_no_number_holds_names_options_that_work(resview: Command) -> None:
+    pq.write_table(pa.table({"id": pa.array([Decimal(10**30 + 1)], pa.decimal128(38, 0))}), "a.parquet")
+    message = resview.refuses("a.parquet")
+    assert 'a.parquet: column "id"' in message and "--cast and --text" in message
+    for options, expected in [(["--cast", "id=f64"], 1e30), (["--text", "id"], str(10**30 + 1))]:
+        resview.load("a.parquet", *options)
+        assert resview.column("id") == [expected]
+
+
+def test_a_permuted_tensor_is_exported_in_its_own_order(resview: Command) -> None:
+    kind = pa.fixed_shape_tensor(pa.int64(), [2, 3], dim_names=["a", "b"], permutation=[1, 0])
+    tensors = pa.ExtensionArray.from_storage(kind, pa.array([range(6), None], kind.storage_type))
+    write_ipc(pa.table({"t": tensors}), "a.arrow")
+    resview.load("a.arrow")
+    assert resview.column("t") == [[[0, 3], [1, 4], [2, 5]], None]
+    found = exported(resview)["t"]
+    assert (found.type.shape, found.type.dim_names, found.to_pylist()) == ([3, 2], ["b", "a"], [[0, 3, 1, 4, 2, 5], None])
 
 
 def test_seconds_dates_and_tensors(resview: Command) -> None:
@@ -144,7 +175,9 @@ def test_one_large_record_batch_is_read_in_slices(resview: Command) -> None:
     nested = pa.StructArray.from_arrays([table["text"].combine_chunks().dictionary_encode()], ["word"])
     write_ipc(table.append_column("s", nested).combine_chunks(), "a.arrow")
     resview.load("a.arrow")
-    assert exported(resview).equals(table.append_column("s.word", table["text"]))
+    found = exported(resview)
+    assert found.drop_columns("s.word").equals(table)
+    assert found["s.word"].to_pylist() == table["text"].to_pylist()
 
 
 def test_a_stream_may_replace_its_dictionary(resview: Command) -> None:

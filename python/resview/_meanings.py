@@ -3,6 +3,7 @@
 Only picking rows, copying and pickling pass that on. Whatever computes new values gives bare ones.
 """
 
+from collections.abc import Iterator
 from typing import Any, SupportsIndex
 
 import numpy as np
@@ -33,6 +34,9 @@ class _Remembering(np.ndarray[Any, Any]):
         picked = bare(self)[key]
         is_rows = isinstance(picked, np.ndarray) and picked is not np.ma.masked
         return remembering(picked, meaning_of(self)) if is_rows else picked
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(bare(self))
 
     def copy(self, order: Any = "C") -> Any:
         return remembering(bare(self).copy(order), meaning_of(self))

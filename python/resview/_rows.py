@@ -58,6 +58,19 @@ def has_gaps_or_levels(value: Any) -> bool:
     return isinstance(value, Masked | Ragged) or (isinstance(value, np.ma.MaskedArray) and bool(np.ma.is_masked(value)))
 
 
+def is_untyped(dataset: _native.Dataset, name: str, empty: Any) -> bool:
+    """Whether a stored column, of which `empty` is no rows, is `f64` only for want of a value."""
+
+    def values(column: Any) -> Any:
+        return values(column.values) if isinstance(column, Ragged) else column
+
+    may_lack_values = isinstance(empty, Ragged | np.ma.MaskedArray) and len(values(empty).shape) == 1
+    if not (may_lack_values and dataset.rows and values(empty).dtype == np.float64):
+        return False
+    pages = dataset.select([name]).scan(0, dataset.rows, 8 * PIECE_BYTES)
+    return not any(np.ma.count(values(page[name])) for page in pages)
+
+
 def sparse_columns(matrix: Any, prefix: str = "") -> dict[str, Ragged]:
     if matrix.ndim != 2:
         raise ValueError(f"a sparse matrix has 2 dimensions, not {matrix.ndim}")

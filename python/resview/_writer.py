@@ -13,7 +13,7 @@ from ._arrays import as_array, staged_pieces
 from ._dtypes import tag_of
 from ._native import Column, DeviceArray
 from ._options import Path, absolute, count
-from ._rows import checked_columns, has_gaps_or_levels, is_sparse, naming, pieces, sparse_columns
+from ._rows import checked_columns, has_gaps_or_levels, is_sparse, is_untyped, naming, pieces, sparse_columns
 
 _FOREIGN_SUFFIXES = (".npy", ".npz", ".safetensors", ".parquet", ".arrow")
 
@@ -36,6 +36,8 @@ class Writer:
     # The process that must finish it; unset until it is made.
     _owner: int | None = None
     _has_arrays = False
+    # The dataset that is appended to, until the first write.
+    _existing: _native.Dataset | None = None
 
     def __init__(
         self,
@@ -52,7 +54,8 @@ class Writer:
         self._adopt(_native.Writer(path, mode, count("page_bytes", page_bytes), count("alignment", alignment)), path)
         if append:
             with suppress(FileNotFoundError):
-                self._empty = _native.Dataset(path, "read", True).read(0, 0)
+                self._existing = _native.Dataset(path, "read", True)
+                self._empty = self._existing.read(0, 0)
         for key, value in (metadata or {}).items():
             self.set_metadata(key, value)
         self._owner = os.getpid()
@@ -75,20 +78,32 @@ class Writer:
         return self._handle.rows
 
     def write(self, rows: Any) -> None:
-        """Appends rows. The first call sets the columns and their types.
+        """Appends rows. The first call sets the columns, and the first values of each its type.
 
         `rows` is a dict of columns, an Arrow table or stream (pyarrow, Polars, pandas, DuckDB, a `Dataset`), or a
         SciPy sparse matrix. A column is an array of any library, a `Ragged`, a list of numbers, strings, bytes, lists
         or arrays, or a sparse matrix. `None` and masked entries are missing values.
+
+        Categories are matched by name, and times are converted between units. pandas' index is a column, unless it
+        is of integers and has no name.
         """
         if is_sparse(rows):
             rows = sparse_columns(rows)
         if isinstance(rows, Mapping):
+            self._forget_untyped(name for name, value in rows.items() if isinstance(value, list | tuple))
             self._write_pieces(pieces(checked_columns(rows, self._empty)))
         elif hasattr(rows, "__arrow_c_stream__"):
             self._write_pieces(piece for columns in _native.ArrowBatches(rows) for piece in pieces(dict(columns)))
         else:
             raise TypeError(f"rows are a dict of columns, an Arrow table or a sparse matrix, not {type(rows).__name__}")
+
+    def _forget_untyped(self, names: Iterable[str]) -> None:
+        """Keeps Python's lists from taking the type of a column that is `f64` only for want of a value."""
+        existing, self._existing = self._existing, None
+        if existing is not None:
+            for name in names:
+                if is_untyped(existing, name, self._empty.get(name)):
+                    del self._empty[name]
 
     def _write_pieces(self, pieces: Iterable[list[tuple[str, Column]]]) -> None:
         with self._whole_or_nothing():

@@ -19,6 +19,12 @@ def write(path, *batches, **options):
     return resview.open(path)
 
 
+def part(path, rows, **options):
+    with resview.PartWriter(path, **options) as writer:
+        writer.write(rows)
+    return writer.receipt
+
+
 def numbered(path, rows=1000, **options):
     """A dataset of several pages whose every value follows from its row's `id`."""
     return write(path, rows_numbered(np.arange(rows)), **{"page_bytes": 8192} | options)

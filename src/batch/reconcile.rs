@@ -71,13 +71,15 @@ impl Conversion {
             return None;
         }
         let has_form = column.depth() == field.depth && column.item_shape() == field.item_shape;
+        let blank = Contents::of(column).blank_within(field).map(Self::Blank);
         let conversion = match (column.logical_type(), &field.logical_type) {
             (Category(_), Category(_)) if has_form => Self::Recode,
+            _ if blank.is_some() => return blank,
             (Text, Category(_)) if column.depth() == field.depth + 1 && field.item_shape.is_empty() => Self::Encode,
             (Plain, Category(_)) if has_form && column.values().dtype().is_integer() => Self::Adopt,
             (Category(_), Text) if column.depth() + 1 == field.depth && column.item_shape().is_empty() => Self::Decode,
             (theirs, ours) if has_form && times::units(theirs, ours).is_some() => Self::Rescale,
-            _ => Self::Blank(Contents::of(column).blank_within(field)?),
+            _ => return None,
         };
         Some(conversion)
     }
@@ -235,6 +237,11 @@ pub(crate) fn adopted(own: &Field, column: &Column, field: &Field) -> Result<Fie
     }
 }
 
+/// Categories keep their codes, even those that no row has used yet.
+pub(crate) fn keeps_names(ours: &Field, theirs: &Field) -> bool {
+    ours.logical_type().categories().is_some() && theirs.logical_type().categories().is_some()
+}
+
 /// `field` with the type of `like`.
 pub(crate) fn retyped(field: &Field, like: &Field) -> Field {
     let levels = (2 << like.depth) - 1;
@@ -256,7 +263,7 @@ fn wider(field: &Field, contents: Contents, column: &Column, refine: Refine) -> 
         // A column of no type at all is stored as `f64`, so any other type says more.
         let is_untyped = field.dtype == DType::F64 && field.logical_type == LogicalType::Plain;
         let says_more = match Contents::of(column) {
-            Contents::Values => !matches!(Conversion::find(column, field), Some(Conversion::Recode)),
+            Contents::Values => !keeps_names(field, &theirs()),
             blank => blank > contents || (is_untyped && column.values().dtype() != DType::F64),
         };
         if says_more {

@@ -48,7 +48,12 @@ pub(crate) fn rescaled(column: &Column, dtype: DType, target: &LogicalType) -> R
             let beyond = || err!(ValueOutOfRange, "{ticks} as {source} lies beyond the range of {target}");
             return ticks.checked_mul(factor).ok_or_else(beyond);
         }
-        ensure!(ticks % divisor == 0, ValueOutOfRange, "{ticks} as {source} would be rounded as {target}");
+        ensure!(
+            ticks % divisor == 0,
+            ValueOutOfRange,
+            "{ticks} as {source} would be rounded as {target}; round the times, \
+             or write the earlier rows and these with one writer, which takes the finer unit"
+        );
         Ok(ticks / divisor)
     })
 }

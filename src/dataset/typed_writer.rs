@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::directory::{arranged_like, has_same_type};
 use super::{Dataset, Field, IoMode, OpenOptions, ScanOptions, Schema, WriteOptions};
-use crate::batch::reconcile::{Contents, Reconciler, Refine, adopted, retyped};
+use crate::batch::reconcile::{Contents, Reconciler, Refine, adopted, keeps_names, retyped};
 use crate::disk::StagedFile;
 use crate::error::{InFile, ensure};
 use crate::file::{FileSummary, FileWriter};
@@ -100,8 +100,10 @@ impl TypedWriter {
             let mut columns = first.columns().map(|(_, column)| column.clone());
             let adopt = |own: &Field| {
                 let column = columns.next().map_or_else(|| own.empty_column(), Ok)?;
-                let theirs = existing.find(own.name()).map(|position| &existing.fields()[position]);
-                theirs.map_or_else(|| Ok(own.clone()), |theirs| adopted(own, &column, theirs))
+                let Some(position) = existing.find(own.name()) else { return Ok(own.clone()) };
+                let theirs = &existing.fields()[position];
+                let sets_type = Contents::of(&column) == Contents::Values && self.yields(theirs, own)?;
+                if sets_type { Ok(own.clone()) } else { adopted(own, &column, theirs) }
             };
             let fields = schema.fields().iter().map(adopt).collect::<Result<Vec<_>>>().in_file(self.path())?;
             schema = self.arranged(&Schema::new(fields)?).in_file(self.path())?;
@@ -114,22 +116,24 @@ impl TypedWriter {
     /// The columns in the dataset's order. They must have its types, except where it has no values yet.
     fn arranged(&self, schema: &Schema) -> Result<Schema> {
         let Some(mut expected) = self.existing.clone() else { return Ok(schema.clone()) };
-        let mut dataset = None;
         for field in schema.fields() {
             let Some(position) = expected.find(field.name()) else { continue };
-            if has_same_type(&expected.fields()[position], field) {
-                continue;
-            }
-            let dataset = match &mut dataset {
-                Some(dataset) => dataset,
-                // A part lies in a folder of the dataset's directory.
-                None => dataset.insert(Dataset::open(self.target.ancestors().nth(2).unwrap_or(&self.target))?),
-            };
-            if contents_of(dataset, field.name())?.blank_within(field).is_some() {
+            if self.yields(&expected.fields()[position], field)? {
                 expected.update(position, |old| retyped(&old, field))?;
             }
         }
         arranged_like(&expected, schema)
+    }
+
+    /// Whether a column of the dataset has no values, and so takes the other type that `own` has.
+    fn yields(&self, theirs: &Field, own: &Field) -> Result<bool> {
+        let may_be_blank = theirs.nullable_levels != 0 || theirs.depth > 0;
+        if !may_be_blank || has_same_type(theirs, own) || keeps_names(theirs, own) {
+            return Ok(false);
+        }
+        // A part lies in a folder of the dataset's directory.
+        let dataset = Dataset::open(self.target.ancestors().nth(2).unwrap_or(&self.target))?;
+        Ok(contents_of(&dataset, own.name())?.blank_within(own).is_some())
     }
 
     /// Types that the batch needs, if it fits them and the file may take them.

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use bytemuck::{Pod, Zeroable};
 use resview::dataset::{Field, Schema, WriteOptions};
 use resview::{
-    AlignedReader, AlignedWriter, Array, Batch, Bool, Column, DType, Element, LogicalType, RefResourceView, TimeUnit,
+    AlignedReader, AlignedWriter, Array, Batch, Bool, Categories, Column, DType, Element, LogicalType, RefResourceView, TimeUnit,
     Writer,
 };
 
@@ -100,6 +100,21 @@ fn every_column_kind() -> Pinned {
     Pinned { name: "columns.resv", id: "84a440eca644a827ba7551a23f136b4f", options, rows, arrays: Vec::new() }
 }
 
+fn categories() -> Pinned {
+    let named = |column: Column, names: &[&str], is_ordered| {
+        column.with_logical_type(LogicalType::Category(Categories::new(names).unwrap().ordered(is_ordered))).unwrap()
+    };
+    let present = |flags: [u8; 3]| flags.map(|flag| Bool::from(flag == 1)).to_vec();
+    let rows = Batch::new([
+        ("names", named(vec![3i32, 0, 1].into(), &["cat", "", "12:a", "日本語 and more"], false)),
+        ("ranks", named(Column::from(vec![1u8, 0, 0]).with_validity(present([1, 0, 1])).unwrap(), &["low", "high"], true)),
+        ("lists", named(Column::ragged(vec![1i64, 0, 1], vec![0, 2, 2, 3]).unwrap(), &["a", "b"], false)),
+        ("no names", named(Column::from(vec![0i32; 3]).with_validity(present([0; 3])).unwrap(), &[], false)),
+    ]);
+    let options = WriteOptions::new();
+    Pinned { name: "categories.resv", id: "PIN", options, rows: rows.unwrap(), arrays: Vec::new() }
+}
+
 fn array_shapes() -> Pinned {
     let shapes: [(&str, &[usize]); 5] =
         [("empty", &[0]), ("five blocks", &[33_000]), ("no columns", &[2, 0]), ("scalar", &[]), ("größe", &[1, 2, 3])];
@@ -133,7 +148,7 @@ impl Pinned {
 
 #[test]
 fn datasets_of_format_1_read_the_same_in_every_mode() {
-    for pinned in [every_dtype(), every_column_kind(), array_shapes()] {
+    for pinned in [every_dtype(), every_column_kind(), categories(), array_shapes()] {
         if !fixture(pinned.name).exists() {
             pinned.write();
             panic!("{} was missing and has been written; pin its id and commit it", pinned.name);

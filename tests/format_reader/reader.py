@@ -15,7 +15,7 @@ import xxhash
 
 U64, BOOL, STRUCT = 4, 17, 0x8000
 ELEMENT_BYTES = dict(enumerate([1, 2, 4, 8, 1, 2, 4, 8, 2, 2, 4, 8, 1, 1, 8, 16, 1], start=1))
-LOGICAL_TYPES = ["plain", "text", "bytes", "timestamp", "date", "time", "duration", "sparse indices"]
+LOGICAL_TYPES = ["plain", "text", "bytes", "timestamp", "date", "time", "duration", "sparse indices", "category"]
 HEADER_BYTES, TRAILER_BYTES, INDEX_BLOCK_BYTES = 32, 40, 4096
 
 
@@ -63,6 +63,17 @@ class Column:
     nullable_bits: int
     logical: tuple[str, int, str]
     metadata: dict[str, str]
+
+    @property
+    def categories(self) -> list[str]:
+        """The name of each code; none unless the column is of categories."""
+        kind, _, text = self.logical
+        names, listed = [], Cursor(text.encode() if kind == "category" else b"")
+        while listed.left():
+            digits = listed.take(listed.data.index(b":", listed.position) + 1 - listed.position)
+            names.append(listed.take(int(digits[:-1])).decode())
+        require(len(set(names)) == len(names), "two categories have one name")
+        return names
 
 
 @dataclass
@@ -308,6 +319,8 @@ def read_directory(root: Path) -> Dataset:
         part = read_part(root, entry)
         found = [(column.name, column.type, column.depth) for column in part.schema]
         require(found == layout or (not found and part.row_count == 0), "a part has other columns")
+        for ours, theirs in zip(current.schema, part.schema, strict=False):
+            require(ours.categories[: len(theirs.categories)] == theirs.categories, "a part has other categories")
         whole.id = xxhash.xxh3_128_digest(whole.id + part.id)
         whole.row_count += part.row_count
         whole.arrays |= part.arrays

@@ -124,6 +124,23 @@ def test_every_kind_of_column() -> None:
     )
 
 
+def test_categories() -> None:
+    dataset = load(FILES / "categories.resv")
+    assert dataset.id.hex() == "PIN"
+    assert [(field.logical[:2], field.categories) for field in dataset.schema] == [
+        (("category", 0), ["cat", "", "12:a", "日本語 and more"]),
+        (("category", 1), ["low", "high"]),
+        (("category", 0), ["a", "b"]),
+        (("category", 0), []),
+    ]
+    assert dataset.rows == {
+        "names": [struct.pack("<i", code) for code in (3, 0, 1)],
+        "ranks": [b"\1", Missing(b"\0"), b"\0"],
+        "lists": lists([struct.pack("<q", code) for code in (1, 0, 1)], [0, 2, 2, 3]),
+        "no names": [Missing(bytes(4))] * 3,
+    }
+
+
 def test_array_shapes() -> None:
     shapes = {"empty": [0], "five blocks": [33_000], "no columns": [2, 0], "scalar": [], "größe": [1, 2, 3]}
     types = {name: typed("u16", *shape) for name, shape in shapes.items()}

@@ -10,6 +10,7 @@ mod manifest;
 mod paths;
 mod pinned;
 mod rows;
+mod types;
 mod vacuum;
 
 #[cfg(target_os = "linux")]

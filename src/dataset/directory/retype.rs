@@ -11,7 +11,7 @@ use super::manifest::{Entry, Manifest, extended_id};
 use super::merge::{has_same_type, merged};
 use super::part::Part;
 use super::snapshot::{entry_of, open_part};
-use crate::batch::reconcile::{Contents, retyped};
+use crate::batch::reconcile::{Contents, keeps_names, retyped};
 use crate::batch::times::refined;
 use crate::dataset::typed_writer::{TypedWriter, contents_of, open_for_copying};
 use crate::dataset::{ContentId, Dataset, Field, IoMode, OpenOptions, Schema, WriteOptions};
@@ -182,9 +182,4 @@ fn alignment_of(path: &Path) -> Result<usize> {
     let mut bytes = [0; size_of::<u32>()];
     open_regular(path)?.0.read_into(&mut bytes, OFFSET)?;
     Ok(u32::from_le_bytes(bytes) as usize)
-}
-
-/// Categories keep their codes, even those that no row has used yet.
-fn keeps_names(ours: &Field, theirs: &Field) -> bool {
-    ours.logical_type().categories().is_some() && theirs.logical_type().categories().is_some()
 }

@@ -1,6 +1,7 @@
 //! The formats that are read as Arrow record batches.
 
 mod described;
+pub(super) mod forms;
 #[cfg(feature = "arrow-ipc")]
 pub(super) mod ipc;
 #[cfg(feature = "arrow-ipc")]
@@ -17,6 +18,7 @@ use arrow_array::RecordBatch;
 use arrow_schema::{DataType, FieldRef, Schema, SchemaRef};
 
 use self::described::{Described, with_types};
+use self::forms::LARGE_OFFSETS;
 use super::ImportOptions;
 use super::import::Importer;
 use super::pipeline::{Emit, flatten, run_in_order};
@@ -25,13 +27,10 @@ use super::sink::Sink;
 use super::source::Source;
 use crate::error::{InFile, err};
 use crate::interop::arrow_60::FromArrow;
-use crate::interop::arrow_60::extensions::is_spent;
+use crate::interop::arrow_60::extensions::lasting_metadata;
 use crate::interop::arrow_60::form::Form;
 use crate::interop::arrow_60::notes::TableNotes;
 use crate::{Batch, Error, ErrorKind, Progress, Result};
-
-/// A column's metadata if it came with 64-bit offsets, which an export then gives it again.
-pub(super) const LARGE_OFFSETS: (&str, &str) = ("arrow.offsets", "64");
 
 /// The size that batches are read or cut to.
 const BATCH_BYTES: usize = 4 << 20;
@@ -176,8 +175,7 @@ impl<'a> ColumnarImporter<'a> {
                 && !plan.categories.contains_key(name)
                 && !self.ragged.contains(name);
             if *names == [name.as_str()] && is_plain {
-                let entries = field.metadata().iter().filter(|(key, _)| !is_spent(field, key));
-                entries.for_each(|(key, value)| sink.describe_column(name, key, value));
+                lasting_metadata(field).iter().for_each(|(key, value)| sink.describe_column(name, key, value));
             }
             if matches!(field.data_type(), DataType::LargeUtf8 | DataType::LargeBinary | DataType::LargeList(_)) {
                 names.iter().for_each(|name| sink.describe_column(name, LARGE_OFFSETS.0, LARGE_OFFSETS.1));

@@ -7,7 +7,7 @@ use arrow_array::RecordBatch;
 use arrow_schema::{DataType, Field, FieldRef, Fields, Schema, SchemaRef, TimeUnit};
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
 use parquet::arrow::{ARROW_SCHEMA_META_KEY, ProjectionMask};
-use parquet::basic::Type;
+use parquet::basic::{Encoding, Type};
 use parquet::errors::ParquetError;
 use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::reader::{ChunkReader, Length};
@@ -17,6 +17,7 @@ use super::{BATCH_BYTES, Table};
 use crate::error::{ensure, err};
 use crate::formats::pipeline::Emit;
 use crate::formats::source::{Source, Span, from_io};
+use crate::interop::arrow_60::dictionaries::as_undecoded_categories;
 use crate::interop::arrow_60::from_arrow_error;
 use crate::{Error, Progress, Result};
 
@@ -54,31 +55,60 @@ pub(crate) fn open(source: &Source) -> Result<Box<dyn Table>> {
     // Arrow's writers record the unit that their times came in.
     let entries = metadata.metadata().file_metadata().key_value_metadata();
     let states_units = entries.into_iter().flatten().any(|entry| entry.key == ARROW_SCHEMA_META_KEY);
-    let mut leaves = metadata.parquet_schema().columns().iter().map(|leaf| leaf.physical_type() == Type::INT96);
-    if states_units || !leaves.clone().any(|is_int96| is_int96) {
-        return Ok(Box::new(ParquetFile { file, metadata, has_int96: false }));
-    }
+    let columns = metadata.parquet_schema().columns();
+    let is_int96 = |leaf: usize| !states_units && columns[leaf].physical_type() == Type::INT96;
+    let has_int96 = (0..columns.len()).any(is_int96);
+    let groups = metadata.metadata().row_groups();
+    let mut leaves = 0..columns.len();
+    let mut read_as = |field: Field| {
+        let Some(leaf) = leaves.next() else { return field };
+        match field.data_type().clone() {
+            // Spark's and Hive's INT96 times reach the years 1 and 9999, which wrap around as nanoseconds.
+            _ if is_int96(leaf) => field.with_data_type(DataType::Timestamp(TimeUnit::Microsecond, None)),
+            // The decoder cannot make dictionaries of every type.
+            DataType::Dictionary(_, values) if !values.is_string() => field.with_data_type(*values),
+            DataType::Dictionary(..) if groups.iter().all(|group| has_whole_dictionary(group.column(leaf))) => {
+                field.with_data_type(DataType::Dictionary(Box::new(DataType::Int32), Box::new(DataType::Utf8)))
+            }
+            // The decoder would make one up, with an order that means nothing and a name for the missing values.
+            DataType::Dictionary(..) => as_undecoded_categories(field),
+            _ => field,
+        }
+    };
     let schema = metadata.schema();
-    let fields: Fields = schema.fields().iter().map(|field| with_microseconds(field, &mut leaves)).collect();
+    let fields: Fields = schema.fields().iter().map(|field| with_leaves(field, &mut read_as)).collect();
+    if fields == *schema.fields() {
+        return Ok(Box::new(ParquetFile { file, metadata, has_int96 }));
+    }
     let options =
         ArrowReaderOptions::new().with_schema(Arc::new(Schema::new_with_metadata(fields, schema.metadata().clone())));
     let metadata =
         ArrowReaderMetadata::try_new(Arc::clone(metadata.metadata()), options).map_err(from_parquet_error)?;
-    Ok(Box::new(ParquetFile { file, metadata, has_int96: true }))
+    Ok(Box::new(ParquetFile { file, metadata, has_int96 }))
 }
 
-/// Spark's and Hive's INT96 times reach the years 1 and 9999, which wrap around as nanoseconds.
-fn with_microseconds(field: &Field, is_int96: &mut dyn Iterator<Item = bool>) -> FieldRef {
+/// Changes the fields that are Parquet's columns, in their order.
+fn with_leaves(field: &Field, change: &mut dyn FnMut(Field) -> Field) -> FieldRef {
     let data_type = match field.data_type() {
-        DataType::Struct(fields) => {
-            DataType::Struct(fields.iter().map(|field| with_microseconds(field, is_int96)).collect())
-        }
-        DataType::List(item) => DataType::List(with_microseconds(item, is_int96)),
-        DataType::Map(entries, is_sorted) => DataType::Map(with_microseconds(entries, is_int96), *is_sorted),
-        _ if is_int96.next() == Some(true) => DataType::Timestamp(TimeUnit::Microsecond, None),
-        other => other.clone(),
+        DataType::Struct(fields) => DataType::Struct(fields.iter().map(|field| with_leaves(field, change)).collect()),
+        DataType::List(item) => DataType::List(with_leaves(item, change)),
+        DataType::LargeList(item) => DataType::LargeList(with_leaves(item, change)),
+        DataType::ListView(item) => DataType::ListView(with_leaves(item, change)),
+        DataType::LargeListView(item) => DataType::LargeListView(with_leaves(item, change)),
+        DataType::FixedSizeList(item, size) => DataType::FixedSizeList(with_leaves(item, change), *size),
+        DataType::Map(entries, is_sorted) => DataType::Map(with_leaves(entries, change), *is_sorted),
+        _ => return Arc::new(change(field.clone())),
     };
     Arc::new(field.clone().with_data_type(data_type))
+}
+
+/// Whether all of a chunk's values are in its dictionary page, as far as its writer tells.
+fn has_whole_dictionary(chunk: &ColumnChunkMetaData) -> bool {
+    let is_dictionary = |encoding| matches!(encoding, Encoding::RLE_DICTIONARY | Encoding::PLAIN_DICTIONARY);
+    match chunk.page_encoding_stats_mask() {
+        Some(of_data_pages) => of_data_pages.encodings().all(is_dictionary),
+        None => chunk.num_values() == 0 || chunk.encodings().any(is_dictionary),
+    }
 }
 
 impl Table for ParquetFile {

@@ -10,7 +10,7 @@ use super::Job;
 #[cfg(feature = "arrow-ipc")]
 use super::Output;
 use crate::dataset::Field;
-use crate::formats::columnar::LARGE_OFFSETS;
+use crate::formats::columnar::forms::{LARGE_OFFSETS, forms_of};
 #[cfg(feature = "arrow-ipc")]
 use crate::interop::arrow_60::from_arrow_error;
 use crate::interop::arrow_60::{ToArrow, record_batch};
@@ -41,10 +41,9 @@ pub(super) struct Table {
 impl Table {
     pub(super) fn new(job: &mut Job<'_>, is_parquet: bool) -> Result<Self> {
         job.leave_out_arrays()?;
-        let (dataset, mut forms) = (job.dataset.clone(), HashMap::new());
+        let dataset = job.dataset.clone();
+        let forms = forms_of(&dataset, is_parquet)?;
         for field in dataset.schema().fields() {
-            let large = field.metadata().contains_key(LARGE_OFFSETS.0);
-            forms.insert(field.name().to_owned(), ToArrow { large, seconds_as_milliseconds: is_parquet });
             change_to(field, is_parquet).into_iter().for_each(|change| job.notice(field.name(), change));
         }
         let bare = record_batch(&dataset.read(0..0)?, |name| forms[name])?.schema();
@@ -82,6 +81,9 @@ fn change_to(field: &Field, is_parquet: bool) -> Option<String> {
         (DType::Struct(_), _) => "each struct is written as its bytes".to_owned(),
         (_, Timestamp(TimeUnit::Second, _) | Time(TimeUnit::Second)) if is_parquet => {
             "seconds are written as milliseconds".to_owned()
+        }
+        (_, LogicalType::Category(names)) if is_parquet && names.is_ordered() => {
+            "other readers of Parquet get the categories without their order".to_owned()
         }
         (_, Date(TimeUnit::Millisecond)) if is_parquet => "dates are written as whole days".to_owned(),
         _ => return None,

@@ -159,6 +159,7 @@ impl Member {
                 job.notice(name, format!("the times are written in UTC, without their zone {zone:?}"))
             }
             Time(_) => job.notice(name, "a time of day is written as the span since midnight"),
+            LogicalType::Category(_) => job.notice(name, "categories are written as their codes, without the names"),
             _ => {}
         }
         if survey.lacks_values && form != Form::Ticks {

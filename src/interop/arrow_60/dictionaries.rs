@@ -20,11 +20,25 @@ const CODES: DType = DType::I32;
 const NAMES_KEY: &str = "resview.categories";
 const RANKED_NAMES_KEY: &str = "resview.ordered_categories";
 
+const UNDECODED_KEY: &str = "resview.is_category";
+
 /// A missing value, among codes.
 const NO_CODE: i64 = -1;
 
 pub(super) fn is_of_strings(data_type: &DataType) -> bool {
     matches!(data_type, DataType::Dictionary(_, values) if values.is_string())
+}
+
+/// The field of a dictionary, for reading it as plain strings that are to be categories all the same.
+#[cfg(feature = "parquet")]
+pub(crate) fn as_undecoded_categories(field: Field) -> Field {
+    let mut field = field.with_data_type(DataType::Utf8);
+    field.metadata_mut().insert(UNDECODED_KEY, "");
+    field
+}
+
+pub(super) fn is_undecoded_categories(field: &Field) -> bool {
+    field.data_type().is_string() && field.metadata().contains_key(UNDECODED_KEY)
 }
 
 pub(super) fn note_names(field: &mut Field, categories: &Categories) {

@@ -18,11 +18,31 @@ pub(super) fn is_period(field: &Field) -> bool {
     field.metadata().get(NAME_KEY).is_some_and(|name| name == PERIOD)
 }
 
-/// Whether an entry of a field's metadata describes a form that the column no longer has.
+/// A field's metadata, as far as it describes the column that the field becomes.
 #[cfg(any(feature = "arrow-ipc", feature = "parquet"))]
-pub(crate) fn is_spent(field: &Field, key: &str) -> bool {
-    let is_converted = field.metadata().get(NAME_KEY).is_some_and(|name| name == TENSOR || name == PERIOD);
-    is_converted && [NAME_KEY, METADATA_KEY].contains(&key)
+pub(crate) fn lasting_metadata(field: &Field) -> crate::dataset::Metadata {
+    let mut metadata = crate::dataset::Metadata::from(field.metadata().clone());
+    let tensor = parameters(field, TENSOR);
+    if tensor.is_some() || is_period(field) {
+        metadata.retain(|key, _| key != NAME_KEY && key != METADATA_KEY);
+    }
+    let holds_numbers = matches!(field.data_type(), arrow_schema::DataType::FixedSizeList(item, _) if !item.data_type().is_nested());
+    if let Some(Value::Object(mut tensor)) = tensor.filter(|_| holds_numbers) {
+        // The values are stored in the permuted order.
+        let axes: Option<Vec<usize>> = tensor.remove("permutation").and_then(|axes| serde_json::from_value(axes).ok());
+        for list in tensor.values_mut().filter(|list| list.is_array()) {
+            *list = axes.as_ref().map_or_else(|| list.clone(), |axes| axes.iter().map(|&axis| list[axis].clone()).collect());
+        }
+        metadata.insert(NAME_KEY.to_owned(), TENSOR.to_owned());
+        metadata.insert(METADATA_KEY.to_owned(), Value::Object(tensor).to_string());
+    }
+    metadata
+}
+
+/// Whether a column's metadata makes it a tensor to Arrow, whose elements are in one list whatever its shape.
+#[cfg(any(feature = "arrow-ipc", feature = "parquet"))]
+pub(crate) fn is_tensor(metadata: &crate::dataset::Metadata) -> bool {
+    metadata.get(NAME_KEY).is_some_and(|name| name == TENSOR)
 }
 
 fn parameters(field: &Field, extension: &str) -> Option<Value> {

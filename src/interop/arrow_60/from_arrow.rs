@@ -11,7 +11,7 @@ use arrow_buffer::{Buffer, NullBuffer, OffsetBuffer};
 use arrow_schema::{DataType, Field};
 
 use super::decimals::decimals;
-use super::dictionaries::{Dictionaries, class_labels, is_of_strings};
+use super::dictionaries::{Dictionaries, class_labels, is_of_strings, is_undecoded_categories};
 use super::extensions::{Tensor, is_period, period_starts};
 use super::form::{Form, Wanted};
 use super::notes::TableNotes;
@@ -152,6 +152,10 @@ impl FromArrow {
             let keys = masked(stored(dictionary.keys())?, nulls)?;
             let values = dictionary.values();
             return self.dictionaries.categories(name, field, &keys, values, || stored(values));
+        }
+        if form == Form::Natural && is_undecoded_categories(field) {
+            let keys = masked((0..array.len() as i64).collect::<Vec<_>>().into(), nulls)?;
+            return self.dictionaries.categories(name, field, &keys, array, || stored(array));
         }
         if array.data_type().is_decimal() {
             return masked(decimals(array, nulls, form)?, nulls);

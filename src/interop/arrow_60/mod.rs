@@ -16,7 +16,7 @@
 //! ```
 
 mod decimals;
-mod dictionaries;
+pub(crate) mod dictionaries;
 pub(crate) mod extensions;
 pub(crate) mod form;
 mod from_arrow;

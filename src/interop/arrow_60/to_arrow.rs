@@ -32,8 +32,12 @@ pub(super) static NUMBERS: [(DType, DataType); 11] = [
 pub(crate) struct ToArrow {
     /// 64-bit offsets, which are shared, in place of 32-bit ones.
     pub(crate) large: bool,
-    /// For Parquet, which has no times in seconds, and whose dictionaries keep no order.
-    pub(crate) seconds_as_milliseconds: bool,
+    /// Parquet has no times in seconds, and its dictionaries keep no order.
+    pub(crate) is_parquet: bool,
+    /// One fixed-size list for all the dimensions of a row.
+    pub(crate) is_tensor: bool,
+    /// Integers for categories, in place of a dictionary.
+    pub(crate) bare_codes: bool,
 }
 
 pub(crate) fn record_batch(batch: &Batch, form_of: impl Fn(&str) -> ToArrow) -> Result<RecordBatch> {
@@ -53,7 +57,7 @@ pub(crate) fn record_batch(batch: &Batch, form_of: impl Fn(&str) -> ToArrow) -> 
 }
 
 impl ToArrow {
-    pub(super) const SHARING: Self = Self { large: true, seconds_as_milliseconds: false };
+    pub(super) const SHARING: Self = Self { large: true, is_parquet: false, is_tensor: false, bare_codes: false };
 
     pub(super) fn array(self, column: &Column) -> Result<ArrayRef> {
         let (values, logical_type) = (column.values(), column.logical_type());
@@ -70,6 +74,9 @@ impl ToArrow {
                 self.ragged(data_type, column, level)?.add_buffer(values.bytes().clone().into())
             }
             (LogicalType::Bytes, [shape @ .., size]) => self.shaped(binary(values, *size)?, shape, logical_type)?,
+            (_, &[rows, ref shape @ ..]) if self.is_tensor => {
+                self.shaped(self.scalars(values, logical_type)?, &[rows, shape.iter().product()], logical_type)?
+            }
             (_, shape) => self.shaped(self.scalars(values, logical_type)?, shape, logical_type)?,
         };
         loop {
@@ -103,7 +110,7 @@ impl ToArrow {
             let buffer = ticks(values, factor, data_type.primitive_width() == Some(4))?;
             return Ok(flat(data_type, len, buffer));
         }
-        if let LogicalType::Category(categories) = logical_type {
+        if let Some(categories) = logical_type.categories().filter(|_| !self.bare_codes) {
             size_in_i32(categories.names().map(str::len).sum())?;
             let keys = NUMBERS.iter().find(|(dtype, _)| *dtype == values.dtype()).expect("codes are integers");
             let data_type = DataType::Dictionary(Box::new(keys.1.clone()), Box::new(DataType::Utf8));
@@ -140,7 +147,7 @@ impl ToArrow {
     fn field(self, name: &str, data_type: &DataType, logical_type: &LogicalType) -> Field {
         let mut field = Field::new(name, data_type.clone(), true);
         match logical_type.categories().filter(|_| matches!(data_type, DataType::Dictionary(..))) {
-            Some(categories) if self.seconds_as_milliseconds => note_names(&mut field, categories),
+            Some(categories) if self.is_parquet => note_names(&mut field, categories),
             Some(categories) => field = field.with_dict_is_ordered(categories.is_ordered()),
             None => {}
         }
@@ -158,7 +165,7 @@ impl ToArrow {
             TimeUnit::Microsecond => (Unit::Microsecond, 1),
             TimeUnit::Nanosecond => (Unit::Nanosecond, 1),
         };
-        let has_seconds = !self.seconds_as_milliseconds;
+        let has_seconds = !self.is_parquet;
         let timestamp = |(unit, factor), zone| (DataType::Timestamp(unit, zone), factor);
         Some(match logical_type {
             LogicalType::Timestamp(unit, zone) => timestamp(nearest(unit, has_seconds), zone.clone()),

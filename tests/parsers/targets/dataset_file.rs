@@ -5,7 +5,7 @@ use std::io::Write;
 
 use resview::dataset::{IoMode, OpenOptions, ScanOptions, WriteOptions};
 use resview::loader::{Loader, LoaderOptions, Shuffle};
-use resview::{Array, Batch, Bool, Column, Dataset, LogicalType, Result, TimeUnit, Writer};
+use resview::{Array, Batch, Bool, Categories, Column, Dataset, LogicalType, Result, TimeUnit, Writer};
 
 use super::{UNREPAIRED, accepted, checksums, with_flags};
 
@@ -24,6 +24,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
 fn files() -> Result<Vec<Vec<u8>>> {
     let present = || [true, false, true].map(Bool::from).to_vec();
     let time = LogicalType::Timestamp(TimeUnit::Second, Some("UTC".into()));
+    let category = LogicalType::Category(Categories::new(["", "é", "1:a"])?.ordered(true));
     let sizeless = Column::new(Array::from(Vec::<u8>::new()).reshape(&[3, 0])?)?;
     let tables = [
         vec![],
@@ -38,6 +39,7 @@ fn files() -> Result<Vec<Vec<u8>>> {
             ("t", Column::from(vec![5i64, 6]).with_logical_type(time)?),
             ("n", Column::ragged(vec![7u32], vec![0, 1, 1])?),
         ],
+        vec![("c", Column::from(vec![1u8, 0, 2]).with_validity(present())?.with_logical_type(category)?)],
     ];
     let directory = tempfile::tempdir()?;
     let path = directory.path().join("seed.resv");
