@@ -125,7 +125,9 @@ def test_what_changes_on_the_way_in(resview: Command) -> None:
 
 
 def test_categories_are_shown_by_name(resview: Command) -> None:
-    pq.write_table(pa.table({"kind": pa.array(["dog", None, "c\x1bt"]).dictionary_encode(), "n": [3, 1, 3]}), "a.parquet")
+    pq.write_table(
+        pa.table({"kind": pa.array(["dog", None, "c\x1bt"]).dictionary_encode(), "n": [3, 1, 3]}), "a.parquet"
+    )
     resview.load("a.parquet", "--cast", "n=category")
     assert resview.types() == {"kind": "i32 as category[2]?", "n": "i32 as category[2]"}
     assert [column["categories"] for column in resview.info()["columns"]] == [["dog", "c\x1bt"], ["1", "3"]]
@@ -153,7 +155,11 @@ def test_a_permuted_tensor_is_exported_in_its_own_order(resview: Command) -> Non
     resview.load("a.arrow")
     assert resview.column("t") == [[[0, 3], [1, 4], [2, 5]], None]
     found = exported(resview)["t"]
-    assert (found.type.shape, found.type.dim_names, found.to_pylist()) == ([3, 2], ["b", "a"], [[0, 3, 1, 4, 2, 5], None])
+    assert (found.type.shape, found.type.dim_names, found.to_pylist()) == (
+        [3, 2],
+        ["b", "a"],
+        [[0, 3, 1, 4, 2, 5], None],
+    )
 
 
 def test_seconds_dates_and_tensors(resview: Command) -> None:

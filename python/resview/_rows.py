@@ -58,16 +58,17 @@ def has_gaps_or_levels(value: Any) -> bool:
     return isinstance(value, Masked | Ragged) or (isinstance(value, np.ma.MaskedArray) and bool(np.ma.is_masked(value)))
 
 
-def is_untyped(dataset: _native.Dataset, name: str, empty: Any) -> bool:
-    """Whether a stored column, of which `empty` is no rows, is `f64` only for want of a value."""
+def is_untyped(dataset: _native.Dataset, name: str) -> bool:
+    """Whether a stored column is `f64` only for want of a value."""
 
     def values(column: Any) -> Any:
         return values(column.values) if isinstance(column, Ragged) else column
 
-    may_lack_values = isinstance(empty, Ragged | np.ma.MaskedArray) and len(values(empty).shape) == 1
-    if not (may_lack_values and dataset.rows and values(empty).dtype == np.float64):
+    column = dataset.select([name])
+    _, _, tag, shape, depth, nullable, *_ = column.fields()[0]
+    if shape or tag != tag_of(np.dtype("f8")) or not (nullable or depth) or not dataset.rows:
         return False
-    pages = dataset.select([name]).scan(0, dataset.rows, 8 * PIECE_BYTES)
+    pages = column.scan(0, dataset.rows, 8 * PIECE_BYTES)
     return not any(np.ma.count(values(page[name])) for page in pages)
 
 

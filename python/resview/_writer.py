@@ -102,7 +102,7 @@ class Writer:
         existing, self._existing = self._existing, None
         if existing is not None:
             for name in names:
-                if is_untyped(existing, name, self._empty.get(name)):
+                if name in self._empty and is_untyped(existing, name):
                     del self._empty[name]
 
     def _write_pieces(self, pieces: Iterable[list[tuple[str, Column]]]) -> None:

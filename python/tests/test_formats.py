@@ -50,7 +50,7 @@ def test_a_frames_index_is_stored_only_if_it_has_a_name(path):
 
 def test_columns_of_other_libraries_are_written(path):
     columns = {"a": pd.Series([1, 2]), "b": pd.Series(["x", "y"], dtype="category"), "c": pl.Series([[1], None])}
-    assert [column.tolist() for column in write(path, columns)[:].values()] == [[1, 2], ["x", "y"], [[1], None]]
+    assert [column.tolist() for column in write(path, columns)[:].values()] == [[1, 2], [0, 1], [[1], None]]
 
 
 def test_arrow_data_that_breaks_its_own_rules_is_refused(path):

@@ -88,7 +88,9 @@ def test_a_named_range_is_a_column(store):
 
 def test_row_numbers_can_be_asked_for(tmp_path):
     shuffled = pd.DataFrame({"x": [5, 6, 7]}).iloc[[2, 0, 1]]
-    assert values(stored("parquet", tmp_path, [shuffled], columns="__index_level_0__")) == {"__index_level_0__": [2, 0, 1]}
+    assert values(stored("parquet", tmp_path, [shuffled], columns="__index_level_0__")) == {
+        "__index_level_0__": [2, 0, 1]
+    }
 
 
 def decimals(kind, *digits):
@@ -282,7 +284,9 @@ def test_random_tables_in_random_shards(store, tmp_path, seed):
         return pa.array(items, kind)
 
     cuts = list(random_cuts(random, 40))
-    dataset = store(*(pa.table({name: array(items[a:b], kind) for name, (items, kind) in columns.items()}) for a, b in cuts))
+    dataset = store(
+        *(pa.table({name: array(items[a:b], kind) for name, (items, kind) in columns.items()}) for a, b in cuts)
+    )
     expected = {name: items for name, (items, _) in columns.items()}
     assert values(dataset) == expected
     for suffix in FILE_WRITERS:

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use bytemuck::{Pod, Zeroable};
 use resview::dataset::{Field, Schema, WriteOptions};
 use resview::{
-    AlignedReader, AlignedWriter, Array, Batch, Bool, Categories, Column, DType, Element, LogicalType, RefResourceView, TimeUnit,
-    Writer,
+    AlignedReader, AlignedWriter, Array, Batch, Bool, Categories, Column, DType, Element, LogicalType, RefResourceView,
+    TimeUnit, Writer,
 };
 
 use crate::common::{MODES, open};
@@ -107,7 +107,10 @@ fn categories() -> Pinned {
     let present = |flags: [u8; 3]| flags.map(|flag| Bool::from(flag == 1)).to_vec();
     let rows = Batch::new([
         ("names", named(vec![3i32, 0, 1].into(), &["cat", "", "12:a", "日本語 and more"], false)),
-        ("ranks", named(Column::from(vec![1u8, 0, 0]).with_validity(present([1, 0, 1])).unwrap(), &["low", "high"], true)),
+        (
+            "ranks",
+            named(Column::from(vec![1u8, 0, 0]).with_validity(present([1, 0, 1])).unwrap(), &["low", "high"], true),
+        ),
         ("lists", named(Column::ragged(vec![1i64, 0, 1], vec![0, 2, 2, 3]).unwrap(), &["a", "b"], false)),
         ("no names", named(Column::from(vec![0i32; 3]).with_validity(present([0; 3])).unwrap(), &[], false)),
     ]);

@@ -22,7 +22,10 @@ pub(crate) fn forms_of(dataset: &Dataset, is_parquet: bool) -> Result<HashMap<St
         is_parquet,
         is_tensor: is_tensor(field.metadata()) && field.depth() == 0,
         // Hugging Face takes labels only as integers. The metadata names them, unless other files have added names.
-        bare_codes: notes.class_labels.get(field.name()).is_some_and(|labels| Some(labels) == field.logical_type().categories()),
+        bare_codes: notes
+            .class_labels
+            .get(field.name())
+            .is_some_and(|labels| Some(labels) == field.logical_type().categories()),
     };
     Ok(dataset.schema().fields().iter().map(|field| (field.name().to_owned(), form(field))).collect())
 }

@@ -26,12 +26,15 @@ pub(crate) fn lasting_metadata(field: &Field) -> crate::dataset::Metadata {
     if tensor.is_some() || is_period(field) {
         metadata.retain(|key, _| key != NAME_KEY && key != METADATA_KEY);
     }
-    let holds_numbers = matches!(field.data_type(), arrow_schema::DataType::FixedSizeList(item, _) if !item.data_type().is_nested());
+    let holds_numbers =
+        matches!(field.data_type(), arrow_schema::DataType::FixedSizeList(item, _) if !item.data_type().is_nested());
     if let Some(Value::Object(mut tensor)) = tensor.filter(|_| holds_numbers) {
         // The values are stored in the permuted order.
         let axes: Option<Vec<usize>> = tensor.remove("permutation").and_then(|axes| serde_json::from_value(axes).ok());
         for list in tensor.values_mut().filter(|list| list.is_array()) {
-            *list = axes.as_ref().map_or_else(|| list.clone(), |axes| axes.iter().map(|&axis| list[axis].clone()).collect());
+            *list = axes
+                .as_ref()
+                .map_or_else(|| list.clone(), |axes| axes.iter().map(|&axis| list[axis].clone()).collect());
         }
         metadata.insert(NAME_KEY.to_owned(), TENSOR.to_owned());
         metadata.insert(METADATA_KEY.to_owned(), Value::Object(tensor).to_string());
