@@ -208,6 +208,19 @@ def test_python_lists_without_values(path):
     assert list(path.parent.iterdir()) == [path]
 
 
+def test_files_that_are_written_again_are_no_more_open(tmp_path):
+    shards = column([None]), column(["a"])
+    write(tmp_path / "file", shards[0])
+    (tmp_path / "file").chmod(0o600)
+    write(tmp_path / "file", *shards)
+    resview.append(tmp_path / "directory", shards[0])
+    for file in (tmp_path / "directory").glob("*/*"):
+        file.chmod(0o600)
+    write(tmp_path / "directory", *shards, append=True)
+    files = [tmp_path / "file", *(tmp_path / "directory" / "parts").iterdir()]
+    assert [file.stat().st_mode & 0o777 for file in files] == [0o600] * 4
+
+
 def test_appended_lists_take_no_type_from_a_column_without_values(path):
     for number, real in [(None, None), (None, 0.5), (2**60 + 1, 2)]:
         resview.append(path, {"n": [number], "real": [real]})

@@ -9,6 +9,7 @@ use crate::batch::reconcile::{Contents, Reconciler, Refine, adopted, keeps_names
 use crate::disk::StagedFile;
 use crate::error::{InFile, ensure};
 use crate::file::{FileSummary, FileWriter};
+use crate::sys::{self, Audience};
 use crate::{Batch, Result};
 
 /// What a copy reads ahead of its writer.
@@ -28,6 +29,7 @@ pub(super) struct TypedWriter {
     is_incomplete: bool,
     /// For starting again.
     target: PathBuf,
+    temporary: PathBuf,
     options: WriteOptions,
 }
 
@@ -35,6 +37,7 @@ impl TypedWriter {
     pub(super) fn new(file: StagedFile, options: &WriteOptions) -> Result<Self> {
         Ok(Self {
             target: file.absolute_target().to_owned(),
+            temporary: file.temporary_path().to_owned(),
             file: FileWriter::new(file, options)?,
             reconciler: None,
             existing: None,
@@ -146,7 +149,9 @@ impl TypedWriter {
     }
 
     fn write_again(&mut self, wider: Reconciler) -> Result<()> {
-        let mut next = Self::new(StagedFile::create(&self.target)?.shown_as(self.path()), &self.options)?;
+        let file = StagedFile::create_for(&self.target, &Audience::OWNER)?.shown_as(self.path());
+        sys::copy_permissions(&self.temporary, file.file());
+        let mut next = Self::new(file, &self.options)?;
         next.set_schema(wider.schema()?)?;
         next.reconciler = Some(wider);
         next.existing = self.existing.take();

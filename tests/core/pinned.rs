@@ -115,7 +115,13 @@ fn categories() -> Pinned {
         ("no names", named(Column::from(vec![0i32; 3]).with_validity(present([0; 3])).unwrap(), &[], false)),
     ]);
     let options = WriteOptions::new();
-    Pinned { name: "categories.resv", id: "PIN", options, rows: rows.unwrap(), arrays: Vec::new() }
+    Pinned {
+        name: "categories.resv",
+        id: "97985cc39438637efba3f6a29de5186c",
+        options,
+        rows: rows.unwrap(),
+        arrays: Vec::new(),
+    }
 }
 
 fn array_shapes() -> Pinned {

@@ -126,7 +126,7 @@ def test_every_kind_of_column() -> None:
 
 def test_categories() -> None:
     dataset = load(FILES / "categories.resv")
-    assert dataset.id.hex() == "PIN"
+    assert dataset.id.hex() == "97985cc39438637efba3f6a29de5186c"
     assert [(field.logical[:2], field.categories) for field in dataset.schema] == [
         (("category", 0), ["cat", "", "12:a", "日本語 and more"]),
         (("category", 1), ["low", "high"]),
