@@ -61,7 +61,7 @@ class _Array(_Remembering):
         return array[()] if return_scalar else np.asarray(array)
 
 
-class _MaskedArray(_Remembering, np.ma.MaskedArray[Any, Any]):  # type: ignore[misc]
+class _MaskedArray(_Remembering, np.ma.MaskedArray[Any, Any]):
     pass
 
 
