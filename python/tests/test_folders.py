@@ -98,6 +98,12 @@ def test_what_is_no_choice_of_splits_is_joined():
     assert (imported(named), imported(named, split="test")) == ({"x": [0, 1]}, {"x": [1]})
 
 
+def test_a_split_is_chosen_among_all_the_sources():
+    numbered("en/train/0.parquet", "en/test/0.parquet", "de/train/0.parquet", "de/test/0.parquet")
+    assert imported(["en", "de"], split="test") == {"x": [1, 3]}
+    assert imported(["en/train", "en/test"], split="test") == {"x": [1]}
+
+
 def test_a_split_that_is_a_partition_is_a_column():
     pd.DataFrame({"x": [1, 2], "split": ["train", "test"]}).to_parquet("d", partition_cols=["split"])
     assert imported("d") == {"x": [2, 1], "split": ["test", "train"]}
@@ -166,6 +172,10 @@ def test_shards_of_two_writes_without_a_list_are_refused(caplog):
         imported("d")
     assert imported("d/*-of-00002.parquet") == {"x": [0]}
     assert "only 1 of these 2 shards" in caplog.text
+    assert imported(sorted(Path("d").iterdir())) == {"x": [1, 0]}
+    numbered(*(f"hub/train-00000-of-00001-{digit * 16}.parquet" for digit in "0f"))
+    with pytest.raises(resview.Error, match="different writes"):
+        imported("hub")
 
 
 def assert_as_deltalake_reads(source="t"):
@@ -303,6 +313,14 @@ def test_the_types_of_a_plain_frame_decide():
     assert back.schema.types[2:] == [pa.float64(), pa.timestamp("us", "Europe/Paris")]
 
 
+def test_partitions_of_a_frame_with_a_named_index():
+    pd.DataFrame({"x": [5, 6, 7], "key": [1, 0, 1]}).rename_axis("id").to_parquet("d", partition_cols=["key"])
+    back = table("d").sort_by("x").to_pydict()
+    # pandas records the whole frame's range in each file, which does not say which rows the file has.
+    assert back.pop("id", [0, 1, 2]) == [0, 1, 2]
+    assert back == {"x": [5, 6, 7], "key": [1, 0, 1]}
+
+
 def test_a_categorical_partition():
     pd.DataFrame({"x": [1, 2, 3], "pet": pd.Categorical(["dog", "cat", None])}).to_parquet("d", partition_cols=["pet"])
     back = table("d").sort_by("x")["pet"].combine_chunks()
@@ -399,6 +417,12 @@ def test_empty_parts_of_text(empty):
     for number, content in enumerate([empty, "a,b\n1,2\n", empty]):
         put(f"d/part-{number}.csv", content)
     assert imported("d") == imported(sorted(Path("d").iterdir())) == {"a": [1], "b": [2]}
+
+
+def test_tokens_that_look_blank_are_no_empty_part():
+    put("d/0.tok", "  ")
+    put("d/1.tok", "ab")
+    assert imported("d", dtype="uint8") == {"data": [32, 32, 97, 98]}
 
 
 def test_empty_parts_of_parquet():

@@ -8,6 +8,7 @@ mod binary;
 mod csv;
 mod damage;
 mod exports;
+mod folders;
 mod imports;
 mod in_place;
 mod lines;

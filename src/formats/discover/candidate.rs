@@ -11,6 +11,8 @@ use crate::formats::partitions::{Cell, cell_of};
 #[derive(Clone, Debug)]
 pub(super) struct Candidate {
     pub(super) path: PathBuf,
+    /// The user gave this very path.
+    pub(super) is_named: bool,
     pub(super) format: Option<Format>,
     /// Which catalog lists it, and where, if one does. Such a file is data, whatever its name.
     pub(super) position: Option<(usize, usize)>,
@@ -22,7 +24,7 @@ pub(super) struct Candidate {
 
 impl Candidate {
     pub(super) fn at(path: PathBuf) -> Self {
-        Self { path, format: None, position: None, stated_split: None, stated_cells: None }
+        Self { path, is_named: false, format: None, position: None, stated_split: None, stated_cells: None }
     }
 
     pub(super) fn name(&self) -> String {

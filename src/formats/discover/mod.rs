@@ -11,6 +11,7 @@ mod choose;
 mod delta;
 #[cfg(feature = "arrow-ipc")]
 mod hugging_face;
+mod shards;
 mod splits;
 mod walk;
 
@@ -24,7 +25,7 @@ use super::arrays::megatron;
 use super::detect::detect;
 use super::notices::Notices;
 use super::partitions::Partitions;
-use super::source::Source;
+use super::source::{Source, Stream};
 use super::{Format, ImportOptions};
 use crate::error::{InFile, ensure, err};
 use crate::{Progress, Result};
@@ -39,7 +40,6 @@ pub(super) struct Discovered {
 
 pub(super) fn discover(paths: &[PathBuf], options: &ImportOptions, notices: &mut Notices) -> Result<Discovered> {
     let mut found = Vec::new();
-    let mut named = Vec::new();
     let mut bases = Vec::new();
     let mut walk = Walk::new(options);
     for path in paths {
@@ -49,24 +49,24 @@ pub(super) fn discover(paths: &[PathBuf], options: &ImportOptions, notices: &mut
             (walk::base_of(path), walk.pattern(path, notices).in_file(path)?)
         } else {
             bases.push(path.parent().unwrap_or(path).to_owned());
-            named.push(path.clone());
-            found.push(Candidate::at(path.clone()));
+            found.push(Candidate { is_named: true, ..Candidate::at(path.clone()) });
             continue;
         };
         let data = choose::data_files(candidates, &base, options, notices).in_file(path)?;
-        let chosen = splits::choose(data, &base, options.split.as_deref()).in_file(path)?;
-        splits::check_shards(&chosen, notices)?;
-        note_folders(&chosen, &base, notices);
-        found.extend(chosen);
+        if options.split.is_none() {
+            splits::refuse_several(&data, &base).in_file(path)?;
+            note_folders(&data, &base, notices);
+        }
+        found.extend(data);
         bases.push(base);
     }
     ensure!(!found.is_empty(), InvalidArgument, "there are no files to import");
     let base = shared_folder(&bases);
-    if options.split.is_some() && !named.is_empty() {
-        // A shell turns a pattern into names.
-        ensure!(named.len() == paths.len(), InvalidArgument, "--split takes directories or files, not both");
-        found = splits::choose(found, &base, options.split.as_deref())?;
+    if let Some(wanted) = &options.split {
+        found = splits::choose(found, &base, wanted).in_file(&paths[0])?;
+        note_folders(&found, &base, notices);
     }
+    shards::check(&found, notices)?;
 
     let (format, mut files) = identify(found, options)?;
     if format == Format::Megatron {
@@ -91,9 +91,11 @@ pub(super) fn discover(paths: &[PathBuf], options: &ImportOptions, notices: &mut
 fn identify(found: Vec<Candidate>, options: &ImportOptions) -> Result<(Format, Vec<(Candidate, Source)>)> {
     let open = |candidate: Candidate| Source::new(&candidate.path).map(|source| (candidate, source));
     let mut files: Vec<_> = found.into_iter().map(open).collect::<Result<_>>()?;
-    if let Some(first_with_data) = files.iter().position(|(_, source)| files.len() > 1 && !is_empty_part(source)) {
+    if let Some(first_with_data) =
+        files.iter().position(|(_, source)| files.len() > 1 && !is_empty_part(source, options))
+    {
         files.drain(..first_with_data);
-        files.retain(|(_, source)| !is_empty_part(source));
+        files.retain(|(_, source)| !is_empty_part(source, options));
     }
     let format_of =
         |(candidate, source): &(Candidate, Source)| candidate.format.map_or_else(|| detect(source, options), Ok);
@@ -112,11 +114,11 @@ fn identify(found: Vec<Candidate>, options: &ImportOptions) -> Result<(Format, V
 /// Whether a file is what a task with no rows leaves. It may lack the columns or the types of the other parts.
 ///
 /// An empty file that is named as a binary format is not: it has lost its contents.
-fn is_empty_part(source: &Source) -> bool {
+fn is_empty_part(source: &Source, options: &ImportOptions) -> bool {
     const MOST_BYTES: u64 = 16 << 10;
     const MOST_TEXT_BYTES: u64 = 256;
     let mut head = Vec::new();
-    let mut read_head = |stream: super::source::Stream| stream.take(MOST_TEXT_BYTES).read_to_end(&mut head).is_ok();
+    let mut read_head = |stream: Stream| stream.take(MOST_TEXT_BYTES).read_to_end(&mut head).is_ok();
     if source.len > MOST_BYTES || !source.stream(&Progress::new()).is_ok_and(&mut read_head) {
         return false;
     }
@@ -125,17 +127,23 @@ fn is_empty_part(source: &Source) -> bool {
         return super::partitions::footer(source).is_some_and(|footer| footer.file_metadata().num_rows() == 0);
     }
     let extension = source.extension();
-    let may_be_text = Format::of_extension(&extension).map_or(!["bin", "idx"].contains(&&*extension), Format::is_text);
+    if Format::of_extension(&extension).map_or(["bin", "idx"].contains(&&*extension), |format| !format.is_text()) {
+        return false;
+    }
+    // As tokens, or under no header, blanks are values.
+    if options.dtype.is_some() || options.header_rows == Some(0) {
+        return head.is_empty();
+    }
     let text = head.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&head).trim_ascii();
     // pandas writes a frame without columns as `""`.
-    may_be_text && (head.len() as u64) < MOST_TEXT_BYTES && matches!(text, b"" | b"\"\"" | b"[]")
+    (head.len() as u64) < MOST_TEXT_BYTES && matches!(text, b"" | b"\"\"" | b"[]")
 }
 
 fn note_folders(files: &[Candidate], base: &Path, notices: &mut Notices) {
     let plain_folders = |file: &Candidate| -> PathBuf {
         file.folders(base).filter(|folder| super::partitions::cell_of(folder).is_none()).collect()
     };
-    let mut folders = files.iter().filter(|file| file.stated_cells.is_none()).map(plain_folders);
+    let mut folders = files.iter().filter(|file| !file.is_named && file.stated_cells.is_none()).map(plain_folders);
     let first = folders.next().unwrap_or_default();
     if let Some(other) = folders.find(|folder| *folder != first) {
         let shown = if other.as_os_str().is_empty() { first } else { other };

@@ -1,47 +1,56 @@
-//! Splits such as train and test, which must not be joined by accident, and numbered shards.
+//! Splits such as train and test, which must not be joined by accident.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 use std::path::Path;
 
 use super::candidate::Candidate;
+use super::shards::Shard;
 use crate::Result;
 use crate::error::{ensure, err};
-use crate::formats::notices::Notices;
 use crate::formats::partitions::cell_of;
 
 /// The words that mark a split, with their synonyms.
 const WORDS: [&[&str]; 3] = [
     &["train", "training", "trainset"],
     &["validation", "valid", "val", "dev", "validset", "valset", "devset"],
-    &["test", "testing", "eval", "evaluation", "testset", "holdout"],
+    &["test", "testing", "eval", "evaluation", "testset", "holdout", "t10k"],
 ];
 
 const MOST_SHOWN: usize = 12;
 
-/// The files of the wanted splits, which are joined by `+`. With none wanted, there must be no choice.
-pub(super) fn choose(files: Vec<Candidate>, base: &Path, wanted: Option<&str>) -> Result<Vec<Candidate>> {
-    let mut splits = splits_of(&files, base);
-    if wanted.is_some() && splits.is_none() {
-        splits = split_column(&files, base);
-    }
+pub(super) fn refuse_several(files: &[Candidate], base: &Path) -> Result<()> {
+    let splits = splits_of(files, base).unwrap_or_default();
+    let names = distinct(&splits);
+    let advice = "choose one with --split NAME (in Python, split=), or join them with --split all";
+    ensure!(names.len() < 2, Ambiguous, "the files are the splits {}; {advice}", listing(&names));
+    Ok(())
+}
+
+fn distinct(splits: &[String]) -> Vec<&str> {
     let mut seen = HashSet::new();
-    let names: Vec<&str> = splits.iter().flatten().map(String::as_str).filter(|name| seen.insert(*name)).collect();
+    splits.iter().map(String::as_str).filter(|name| seen.insert(*name)).collect()
+}
+
+fn listing(names: &[&str]) -> String {
     let more = if names.len() > MOST_SHOWN { " and more" } else { "" };
-    let listing = format!("{:?}{more}", &names[..names.len().min(MOST_SHOWN)]);
-    let Some(wanted) = wanted else {
-        let advice = "choose one with --split NAME (in Python, split=), or join them with --split all";
-        ensure!(names.len() < 2, Ambiguous, "the files are the splits {listing}; {advice}");
-        return Ok(files);
-    };
+    format!("{:?}{more}", &names[..names.len().min(MOST_SHOWN)])
+}
+
+/// The files of the wanted splits, which are joined by `+`.
+pub(super) fn choose(files: Vec<Candidate>, base: &Path, wanted: &str) -> Result<Vec<Candidate>> {
     if wanted == "all" {
         return Ok(files);
     }
-    ensure!(!names.is_empty(), InvalidArgument, "the names of the files show no splits; leave out --split");
+    let splits = splits_of(&files, base).or_else(|| split_column(&files, base));
+    let splits =
+        splits.ok_or_else(|| err!(InvalidArgument, "the names of the files show no splits; leave out --split"))?;
+    let names = distinct(&splits);
+    let listing = listing(&names);
     let mut chosen = Vec::new();
-    for word in if seen.contains(wanted) { vec![wanted] } else { wanted.split('+').collect() } {
+    for word in if names.contains(&wanted) { vec![wanted] } else { wanted.split('+').collect() } {
         let name = resolve(word, &names);
         let name = name.ok_or_else(|| err!(InvalidArgument, "no split is named {word:?}; the splits are {listing}"))?;
-        let members = files.iter().zip(splits.iter().flatten()).filter(|(_, split)| *split == name);
+        let members = files.iter().zip(&splits).filter(|(_, split)| *split == name);
         chosen.extend(members.map(|(file, _)| file.clone()));
     }
     Ok(chosen)
@@ -119,41 +128,4 @@ fn marks_of(file: &Candidate, names: &[String]) -> Vec<Mark> {
         }
     }
     marks
-}
-
-/// A name such as `train-00002-of-00008.parquet`.
-struct Shard<'a> {
-    prefix: &'a str,
-    count: usize,
-}
-
-impl<'a> Shard<'a> {
-    fn of(name: &'a str) -> Option<Self> {
-        let (before, after) = name.rsplit_once("-of-")?;
-        let unnumbered = before.trim_end_matches(|letter: char| letter.is_ascii_digit());
-        let prefix = unnumbered.strip_suffix(['-', '.', '_']).filter(|_| unnumbered != before)?;
-        let count = after.split(|letter: char| !letter.is_ascii_digit()).next()?.parse().ok()?;
-        Some(Self { prefix, count })
-    }
-}
-
-/// Shards that disagree on how many there are come from different writes. Without a list, nothing says which is new.
-pub(super) fn check_shards(files: &[Candidate], notices: &mut Notices) -> Result<()> {
-    let mut sets: BTreeMap<_, (&Candidate, usize, usize)> = BTreeMap::new();
-    for file in files.iter().filter(|file| file.position.is_none()) {
-        let name = file.name();
-        let Some(shard) = Shard::of(&name) else { continue };
-        let (first, count, found) =
-            sets.entry(file.path.with_file_name(shard.prefix)).or_insert((file, shard.count, 0));
-        if shard.count != *count {
-            let advice = "remove the stale ones, or choose with a pattern";
-            let error = err!(Ambiguous, "this shard and {:?} come from different writes; {advice}", first.name());
-            return Err(error.in_file(&file.path));
-        }
-        *found += 1;
-    }
-    for (first, count, found) in sets.into_values().filter(|(_, count, found)| found < count) {
-        notices.add(format!("{}: only {found} of these {count} shards are imported", first.path.display()));
-    }
-    Ok(())
 }
