@@ -4,7 +4,7 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use clap::Args;
-use resview::formats::{Format, ImportOptions, import};
+use resview::formats::{Format, ImportOptions, TimeType, import};
 use resview::{DType, Result};
 
 use crate::arguments::names;
@@ -39,9 +39,12 @@ pub(crate) struct ImportArguments {
     /// Join numeric columns into one matrix column
     #[arg(long, value_name = "NAME=A,B", value_parser = assignment, help_heading = "Columns")]
     stack: Vec<(String, String)>,
-    /// Store columns as another type, such as f32, u16 or category; a value that does not fit is an error
+    /// Store columns as another type, such as f32, u16, category, date or timestamp[ms]; a value that does not fit is an error
     #[arg(long, value_name = "A,B=TYPE", value_parser = casts, help_heading = "Columns")]
     cast: Vec<Casts>,
+    /// How a column that is cast to times is written: codes as in %d/%m/%Y, or excel, unix or unix-ms [default: detected]
+    #[arg(long, value_name = "COLUMN=FORMAT", value_parser = assignment, help_heading = "Columns")]
+    time_format: Vec<(String, String)>,
     /// Store a column or named array under another name; other options use the old one
     #[arg(long, value_name = "OLD=NEW", value_parser = assignment, help_heading = "Columns")]
     rename: Vec<(String, String)>,
@@ -87,23 +90,54 @@ pub(crate) struct ImportArguments {
     /// Quotes are ordinary text
     #[arg(long, help_heading = "CSV")]
     no_quotes: bool,
+    /// Quotes enclose fields, also in TSV that looks otherwise
+    #[arg(long, conflicts_with = "no_quotes", help_heading = "CSV")]
+    quotes: bool,
+    /// The character that escapes a quote within a quoted field; Spark's is a backslash
+    #[arg(long, value_name = "CHAR", help_heading = "CSV")]
+    escape: Option<char>,
     /// Fill short rows with missing values
     #[arg(long, help_heading = "CSV")]
     pad_rows: bool,
-    /// Keep rows without a single value
+    /// Keep rows without a single value, also those that end a file
     #[arg(long, help_heading = "CSV")]
     keep_blank_rows: bool,
+    /// Skip all rows without a single value
+    #[arg(long, conflicts_with = "keep_blank_rows", help_heading = "CSV")]
+    skip_blank_rows: bool,
 
-    /// The first index, 0 or 1 [default: 0 if any index is]
+    /// What to subtract from each index, 0 or 1 [default: 0]
     #[arg(long, value_name = "N", help_heading = "LIBSVM")]
     index_base: Option<u8>,
     /// The number of features [default: as many as the indices need]
     #[arg(long, value_name = "N", help_heading = "LIBSVM")]
     width: Option<u64>,
+    /// A line that starts with A:B has the label A and the weight B
+    #[arg(long, help_heading = "LIBSVM")]
+    weights: bool,
+    /// A line that starts with A:B has no label
+    #[arg(long, conflicts_with = "weights", help_heading = "LIBSVM")]
+    no_weights: bool,
 }
 
-/// No type stands for categories.
-type Casts = Vec<(String, Option<DType>)>;
+type Casts = Vec<(String, CastType)>;
+
+#[derive(Clone)]
+enum CastType {
+    Number(DType),
+    Category,
+    Time(TimeType),
+}
+
+impl CastType {
+    fn named(name: &str) -> Result<Self> {
+        match name {
+            "category" => Ok(Self::Category),
+            _ if name.starts_with("date") || name.starts_with("time") => name.parse().map(Self::Time),
+            _ => name.parse().map(Self::Number),
+        }
+    }
+}
 
 fn assignment(text: &str) -> Result<(String, String), &'static str> {
     let (left, right) = text.split_once('=').ok_or("it lacks an equals sign")?;
@@ -121,9 +155,8 @@ fn casts(text: &str) -> Result<Casts, String> {
         if ["text", "str", "string"].contains(&dtype) {
             return Err("--text keeps a column as text".to_owned());
         }
-        let dtype =
-            (dtype != "category").then(|| dtype.parse::<DType>()).transpose().map_err(|error| error.to_string())?;
-        casts.extend(waiting.drain(..).chain([name.to_owned()]).map(|name| (name, dtype)));
+        let dtype = CastType::named(dtype).map_err(|error| error.to_string())?;
+        casts.extend(waiting.drain(..).chain([name.to_owned()]).map(|name| (name, dtype.clone())));
     }
     if waiting.is_empty() { Ok(casts) } else { Err("name the columns and their type, as in x=f32".to_owned()) }
 }
@@ -150,9 +183,12 @@ impl ImportArguments {
             .text(names(&self.text))
             .as_columns(self.as_columns)
             .null_values(&self.null)
-            .quotes(!self.no_quotes)
-            .pad_rows(self.pad_rows)
-            .keep_blank_rows(self.keep_blank_rows);
+            .pad_rows(self.pad_rows);
+        let either = |yes: bool, no: bool| (yes || no).then_some(yes);
+        options = with(options, either(self.quotes, self.no_quotes), ImportOptions::quotes);
+        options = with(options, either(self.keep_blank_rows, self.skip_blank_rows), ImportOptions::keep_blank_rows);
+        options = with(options, either(self.weights, self.no_weights), ImportOptions::weights);
+        options = with(options, self.escape, ImportOptions::escape);
         let header_rows = (self.header || self.no_header).then_some(self.header.into()).or(self.header_rows);
         options = with(options, self.format, ImportOptions::format);
         options = with(options, (!self.columns.is_empty()).then(|| names(&self.columns)), ImportOptions::columns);
@@ -168,9 +204,11 @@ impl ImportArguments {
         options = with(options, self.width, ImportOptions::width);
         options = self.stack.iter().fold(options, |options, (name, members)| options.stack(name, names(&[members])));
         options = self.rename.iter().fold(options, |options, (old, new)| options.rename(old, new));
+        options = self.time_format.iter().fold(options, |options, (name, format)| options.time_format(name, format));
         self.cast.iter().flatten().fold(options, |options, (name, dtype)| match dtype {
-            Some(dtype) => options.cast(name, *dtype),
-            None => options.cast_to_category(name, None),
+            CastType::Number(dtype) => options.cast(name, *dtype),
+            CastType::Category => options.cast_to_category(name, None),
+            CastType::Time(time_type) => options.cast_to_time(name, time_type.clone()),
         })
     }
 }

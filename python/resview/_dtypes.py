@@ -1,5 +1,6 @@
 """NumPy's dtypes and the format's type tags."""
 
+import datetime
 from contextlib import suppress
 from functools import cache
 from typing import Any
@@ -78,6 +79,18 @@ def categories_named(dtype: Any) -> tuple[list[str] | None, bool] | None:
     if type(dtype).__name__ == "CategoricalDtype":
         return None if dtype.categories is None else list(map(str, dtype.categories)), bool(dtype.ordered)
     return (None, False) if isinstance(dtype, str) and dtype == "category" else None
+
+
+def time_type_named(dtype: Any) -> str | None:
+    """The name of a type of dates or times: a NumPy or pandas dtype, a class of `datetime`, or such a name."""
+    if isinstance(dtype, type):
+        return {datetime.date: "date", datetime.time: "time"}.get(dtype) or (
+            "timestamp" if issubclass(dtype, datetime.datetime | np.datetime64) else None
+        )
+    name = str(dtype)
+    if name.lstrip("<=").startswith("M8"):
+        return np.dtype(name).name
+    return name if name.startswith(("date", "time")) and not name.startswith("timedelta") else None
 
 
 def exact_array(value: Any) -> NDArray[Any]:

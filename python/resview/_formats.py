@@ -6,7 +6,7 @@ from typing import Any
 
 from . import _native
 from ._dataset import Dataset
-from ._dtypes import categories_named, tag_named
+from ._dtypes import categories_named, tag_named, time_type_named
 from ._options import Path, absolute, count, names, paths
 
 Names = str | Iterable[str]
@@ -22,6 +22,7 @@ def import_files(
     stack: Mapping[str, Names] | None = None,
     cast: Mapping[str, Any] | None = None,
     rename: Mapping[str, str] | None = None,
+    time_format: str | Mapping[str, str] | None = None,
     text: Names = (),
     as_columns: bool = False,
     dtype: Any = None,
@@ -32,11 +33,13 @@ def import_files(
     header_rows: int | None = None,
     decimal: str | None = None,
     null_values: Names = (),
-    quotes: bool = True,
+    quotes: bool | None = None,
+    escape: str | None = None,
     pad_rows: bool = False,
-    keep_blank_rows: bool = False,
+    keep_blank_rows: bool | None = None,
     index_base: int | None = None,
     width: int | None = None,
+    weights: bool | None = None,
     force: bool = False,
     page_bytes: int | None = None,
 ) -> Dataset:
@@ -57,6 +60,9 @@ def import_files(
         stack: Matrix columns to make, each from numeric columns side by side.
         cast: The dtype to store a column as. A value that does not fit is an error.
             "category" makes codes for the sorted values, and a list of names or a `pandas.CategoricalDtype` for those.
+            Text becomes dates and times with "datetime64[D]", "datetime64[ms]", "time[s]" and the like.
+        time_format: How such text is written, for all its columns or by name: codes as in "%d/%m/%Y", or "excel",
+            "unix" or "unix-ms" for numbers. Default: found.
         rename: New names for columns or arrays, by their old names, which the other options use.
         text: Columns of CSV, JSON Lines or folders to keep as text, whatever they look like.
             From Parquet and Arrow, it makes text of categories and decimals.
@@ -65,10 +71,17 @@ def import_files(
         encoding, skip_rows, skip_footer: The encoding of text, and lines to skip at either end of each file.
         delimiter, header_rows, decimal: CSV's field separator, rows of header and decimal mark. Default: found.
         null_values: Cells of CSV that stand for a missing value.
-        quotes, pad_rows, keep_blank_rows: Whether CSV has quoting, short rows are filled, and empty rows are kept.
-        index_base, width: LIBSVM's first index and number of features. Default: found.
+        quotes, escape: Whether CSV has quoting (default: found), and the character that escapes a quote within quotes.
+        pad_rows: Fills short rows of CSV with missing values.
+        keep_blank_rows: Keeps all rows of CSV without a value, or with False (`--skip-blank-rows`) none. Default: all
+            but those that pad the end of a spreadsheet.
+        index_base, width: What to subtract from LIBSVM's indices (default: 0), and the number of features.
+        weights: Whether a line of LIBSVM that starts with `a:b` has a label and a weight, or no label.
         page_bytes: As for `Writer`.
     """
+    times = {name: found for name, to in (cast or {}).items() if (found := time_type_named(to))}
+    cast = {name: to for name, to in (cast or {}).items() if name not in times}
+    time_formats = {"*": time_format} if isinstance(time_format, str) else time_format or {}
     counts = {"skip_rows": skip_rows, "skip_footer": skip_footer, "header_rows": header_rows}
     counts |= {"index_base": index_base, "width": width, "page_bytes": page_bytes}
     settings = {name: count(name, value) for name, value in counts.items()} | {
@@ -76,8 +89,10 @@ def import_files(
         "split": None if split is None else str(split),
         "columns": None if columns is None else names(columns),
         "stack": [(name, names(members)) for name, members in (stack or {}).items()],
-        "cast": [(name, tag_named(to)) for name, to in (cast or {}).items() if not categories_named(to)],
-        "categories": [(name, *found) for name, to in (cast or {}).items() if (found := categories_named(to))],
+        "cast": [(name, tag_named(to)) for name, to in cast.items() if not categories_named(to)],
+        "categories": [(name, *found) for name, to in cast.items() if (found := categories_named(to))],
+        "times": list(times.items()),
+        "time_formats": list(time_formats.items()),
         "rename": list((rename or {}).items()),
         "text": names(text),
         "as_columns": as_columns,
@@ -87,6 +102,8 @@ def import_files(
         "decimal": decimal,
         "null_values": names(null_values),
         "quotes": quotes,
+        "escape": escape,
+        "weights": weights,
         "pad_rows": pad_rows,
         "keep_blank_rows": keep_blank_rows,
         "force": force,

@@ -27,6 +27,8 @@ pub struct ImportSettings {
     stack: Vec<(String, Vec<String>)>,
     cast: Vec<(String, u16)>,
     categories: Vec<(String, Option<Vec<String>>, bool)>,
+    times: Vec<(String, String)>,
+    time_formats: Vec<(String, String)>,
     text: Vec<String>,
     as_columns: bool,
     dtype: Option<u16>,
@@ -37,11 +39,13 @@ pub struct ImportSettings {
     header_rows: Option<usize>,
     decimal: Option<char>,
     null_values: Vec<String>,
-    quotes: bool,
+    quotes: Option<bool>,
+    escape: Option<char>,
     pad_rows: bool,
-    keep_blank_rows: bool,
+    keep_blank_rows: Option<bool>,
     index_base: Option<u64>,
     width: Option<u64>,
+    weights: Option<bool>,
     force: bool,
     page_bytes: Option<usize>,
 }
@@ -62,11 +66,13 @@ impl ImportSettings {
             .optionally(self.header_rows, ImportOptions::header_rows)
             .optionally(self.decimal, ImportOptions::decimal)
             .null_values(self.null_values)
-            .quotes(self.quotes)
+            .optionally(self.quotes, ImportOptions::quotes)
+            .optionally(self.escape, ImportOptions::escape)
             .pad_rows(self.pad_rows)
-            .keep_blank_rows(self.keep_blank_rows)
+            .optionally(self.keep_blank_rows, ImportOptions::keep_blank_rows)
             .optionally(self.index_base.map(|base| base.try_into().unwrap_or(u8::MAX)), ImportOptions::index_base)
             .optionally(self.width, ImportOptions::width)
+            .optionally(self.weights, ImportOptions::weights)
             .force(self.force)
             .write_options(&write_options(self.page_bytes, None, &Progress::new()))
             .progress(progress);
@@ -79,6 +85,12 @@ impl ImportSettings {
         for (column, names, is_ordered) in self.categories {
             let names = names.map(resview::Categories::new).transpose().or_raise()?;
             options = options.cast_to_category(column, names.map(|names| names.ordered(is_ordered)));
+        }
+        for (column, time_type) in self.times {
+            options = options.cast_to_time(column, time_type.parse().or_raise()?);
+        }
+        for (column, format) in self.time_formats {
+            options = options.time_format(column, format);
         }
         for (column, tag) in self.cast {
             options = options.cast(column, dtype_of(tag)?);

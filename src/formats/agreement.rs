@@ -2,10 +2,11 @@
 //! start without values.
 //!
 //! Mostly the first rows tell all. If later ones do not agree, the import reads on without writing, and then starts
-//! again with what it has learnt. So it reads its sources at most twice.
+//! again with what it has learnt. So it reads its sources at most twice, but for dates that it has misread.
 
 use std::collections::HashMap;
 
+use super::times::TimeColumns;
 use crate::batch::integers::with_integer;
 use crate::batch::reconcile::{Reconciler, Refine};
 use crate::batch::vocabulary::{Vocabulary, as_text};
@@ -19,6 +20,7 @@ pub(super) struct Agreement {
     sources: Option<Reconciler>,
     /// By column that is cast to categories: the names so far, and the type that is being written.
     names: HashMap<String, (Vocabulary, LogicalType)>,
+    pub(super) times: TimeColumns,
     has_retyped: bool,
     state: State,
 }
@@ -79,6 +81,7 @@ impl Agreement {
 
     /// Ends a pass over the sources. Fails if another is needed.
     pub(super) fn finish(&mut self) -> Result<()> {
+        self.times.finish()?;
         if self.is_writing() {
             return Ok(());
         }
@@ -88,9 +91,11 @@ impl Agreement {
 
     /// Prepares the next pass, after a failed one. Says whether the failure was only a call for it.
     pub(super) fn start_again(&mut self) -> bool {
+        let has_misread_times = self.times.start_again();
         if self.state != State::Learnt {
-            *self = Self::default();
-            return false;
+            let times = if has_misread_times { std::mem::take(&mut self.times) } else { TimeColumns::default() };
+            *self = Self { times, ..Self::default() };
+            return has_misread_times;
         }
         for (vocabulary, label) in self.names.values_mut() {
             if label.categories().is_some_and(|written| written.len() < vocabulary.names().len()) {

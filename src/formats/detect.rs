@@ -3,7 +3,8 @@
 use std::io::Read;
 
 use super::arrays::{idx, megatron, tokens};
-use super::source::{Source, from_io};
+use super::compressed::{Compression, decompressed};
+use super::source::{Source, Stream, from_io};
 use super::{Format, ImportOptions};
 use crate::error::{InFile, ensure, err};
 use crate::{Progress, Result};
@@ -25,9 +26,25 @@ fn from_contents(source: &Source, options: &ImportOptions) -> Result<Format> {
         return Ok(Format::Megatron);
     }
     let mut head = Vec::new();
-    let read = source
-        .stream(&Progress::new())
-        .and_then(|bytes| bytes.take(HEAD_BYTES).read_to_end(&mut head).map_err(from_io));
+    let read = read_head(source.stream(&Progress::new()), &mut head);
+    let Some(compression) = Compression::of(source, &head).filter(|_| options.dtype.is_none()) else {
+        return from_head(source, head, read, options);
+    };
+    head.clear();
+    read_head(decompressed(source, &Progress::new()), &mut head)?;
+    let format = from_head(source, head, Ok(()), options)?;
+    let name = compression.name();
+    ensure!(format.is_text(), Unsupported, "this is {format} compressed with {name}; decompress it first");
+    Ok(format)
+}
+
+/// What was read before a failure stays in `head`.
+fn read_head(bytes: Result<Stream>, head: &mut Vec<u8>) -> Result<()> {
+    bytes?.take(HEAD_BYTES).read_to_end(head).map(drop).map_err(from_io)
+}
+
+/// A failure to `read` matters only if the bytes before it show nothing.
+fn from_head(source: &Source, head: Vec<u8>, read: Result<()>, options: &ImportOptions) -> Result<Format> {
     let signatures: [(&[u8], Format); 5] = [
         (b"\x93NUMPY", Format::Npy),
         (b"PK\x03\x04", Format::Npz),
@@ -61,11 +78,8 @@ fn from_contents(source: &Source, options: &ImportOptions) -> Result<Format> {
 
 /// Files that people take for data that can be imported.
 fn refuse_lookalikes(head: &[u8]) -> Result<()> {
-    let known: [(&[u8], &str); 9] = [
+    let known: [(&[u8], &str); 6] = [
         (b"version https://git-lfs", "a Git LFS pointer; fetch the file itself with `git lfs pull`"),
-        (b"\x28\xb5\x2f\xfd", "compressed with zstd; only gzip is read, so decompress it first"),
-        (b"\xfd7zXZ\0", "compressed with xz; only gzip is read, so decompress it first"),
-        (b"BZh91AY&SY", "compressed with bzip2; only gzip is read, so decompress it first"),
         (b"\xd0\xcf\x11\xe0", "an Excel workbook; save it as CSV"),
         (b"\x89HDF", "an HDF5 file, which cannot be imported"),
         (b"FEA1", "Feather version 1; write it again as version 2"),

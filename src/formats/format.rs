@@ -64,7 +64,7 @@ formats! {
     ArrowStream = "arrow-stream", "arrow-ipc", ["arrows"];
     /// Delimited text, TSV included.
     Csv = "csv", "csv", ["csv", "tsv", "tab", "psv"];
-    /// A JSON object on each line.
+    /// JSON objects: one on each line, or an array of them.
     JsonLines = "jsonl", "jsonl", ["jsonl", "ndjson"];
     /// Sparse rows of `index:value` pairs, also called SVMlight.
     Libsvm = "libsvm", "libsvm", ["libsvm", "svm", "svmlight"];
@@ -98,6 +98,9 @@ impl FromStr for Format {
 
     fn from_str(text: &str) -> Result<Self> {
         let lower = text.to_ascii_lowercase();
+        if lower == "json" {
+            return Ok(Self::JsonLines);
+        }
         let named = Self::ALL.iter().copied().find(|format| format.name() == lower.replace('.', ""));
         named.or_else(|| Self::of_extension(&lower)).ok_or_else(|| {
             let names: Vec<&str> = Self::ALL.iter().map(|format| format.name()).collect();

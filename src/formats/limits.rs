@@ -20,5 +20,13 @@ pub(super) const MAX_SAFETENSORS_HEADER_BYTES: usize = 100_000_000;
 /// Lists and objects within each other, in JSON and in a NumPy header.
 pub(super) const MAX_NESTING: usize = 32;
 
+/// The most that `zstd --long` writes. The window's memory is touched only as the text fills it.
+#[cfg(feature = "compressed-text")]
+pub(super) const MAX_ZSTD_WINDOW_LOG: u32 = 31;
+
+/// Four times what `xz -9` needs, and the decoder's own state.
+#[cfg(feature = "compressed-text")]
+pub(super) const MAX_XZ_DICTIONARY_KIB: u32 = 257 << 10;
+
 /// Missing values that one chunk of text implies without spelling them out.
 pub(super) const MAX_PADDING: usize = 1 << 24;

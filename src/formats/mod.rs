@@ -25,6 +25,7 @@ mod agreement;
 mod arrays;
 #[cfg(any(feature = "arrow-ipc", feature = "parquet"))]
 mod columnar;
+mod compressed;
 mod detect;
 mod discover;
 mod export;
@@ -41,9 +42,12 @@ mod sink;
 mod source;
 #[cfg(any(feature = "csv", feature = "jsonl", feature = "libsvm"))]
 mod text;
+mod times;
+mod unzip;
 
 pub use arrays::ArrayFile;
 pub use export::{ExportOptions, Exported, export};
 pub use format::Format;
 pub use import::{Imported, import};
 pub use options::ImportOptions;
+pub use times::TimeType;

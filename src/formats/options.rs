@@ -2,6 +2,7 @@
 
 use super::Format;
 use super::source::Source;
+use super::times::TimeType;
 use crate::dataset::WriteOptions;
 use crate::error::ensure;
 use crate::{Categories, DType, Progress, Result};
@@ -22,6 +23,8 @@ pub struct ImportOptions {
     pub(super) stacks: Vec<(String, Vec<String>)>,
     pub(super) casts: Vec<(String, DType)>,
     pub(super) categories: Vec<(String, Option<Categories>)>,
+    pub(super) times: Vec<(String, TimeType)>,
+    pub(super) time_formats: Vec<(String, String)>,
     pub(super) renames: Vec<(String, String)>,
     pub(super) texts: Vec<String>,
     pub(super) arrays_as_columns: bool,
@@ -33,11 +36,13 @@ pub struct ImportOptions {
     pub(super) header_rows: Option<usize>,
     pub(super) decimal: Option<char>,
     pub(super) null_values: Vec<String>,
-    pub(super) ignores_quotes: bool,
+    pub(super) has_quotes: Option<bool>,
+    pub(super) escape: Option<char>,
     pub(super) pads_rows: bool,
-    pub(super) keeps_blank_rows: bool,
+    pub(super) keeps_blank_rows: Option<bool>,
     pub(super) index_base: Option<u8>,
     pub(super) width: Option<u64>,
+    pub(super) has_weights: Option<bool>,
     pub(super) force: bool,
     pub(super) write: WriteOptions,
     pub(super) progress: Progress,
@@ -93,6 +98,24 @@ impl ImportOptions {
     #[must_use]
     pub fn cast_to_category(mut self, column: impl Into<String>, names: Option<Categories>) -> Self {
         self.categories.push((column.into(), names));
+        self
+    }
+
+    /// Stores a column of text, or of times in another unit, as dates or times. A value that would be rounded is an error.
+    ///
+    /// Whether `01/02/2024` starts with the day or the month is decided by the whole column. If no row shows it, that is
+    /// an error which asks for a [format](Self::time_format).
+    #[must_use]
+    pub fn cast_to_time(mut self, column: impl Into<String>, time_type: TimeType) -> Self {
+        self.times.push((column.into(), time_type));
+        self
+    }
+
+    /// How a column that is [cast to times](Self::cast_to_time) is written: `strptime` codes as in `%d/%m/%Y`, `excel`
+    /// for a spreadsheet's count of days, or `unix` or `unix-ms` for seconds or milliseconds since 1970.
+    #[must_use]
+    pub fn time_format(mut self, column: impl Into<String>, format: impl Into<String>) -> Self {
+        self.time_formats.push((column.into(), format.into()));
         self
     }
 
@@ -165,10 +188,16 @@ impl ImportOptions {
         Self { null_values: strings(values), ..self }
     }
 
-    /// Whether `"` quotes a CSV field, as it does by default, or is ordinary text.
+    /// Whether `"` quotes a CSV field, or is ordinary text. By default it quotes, unless a TSV file shows otherwise.
     #[must_use]
     pub fn quotes(self, quotes: bool) -> Self {
-        Self { ignores_quotes: !quotes, ..self }
+        Self { has_quotes: Some(quotes), ..self }
+    }
+
+    /// The character that escapes a quote, or itself, within a quoted CSV field. Spark writes `\`.
+    #[must_use]
+    pub fn escape(self, escape: char) -> Self {
+        Self { escape: Some(escape), ..self }
     }
 
     /// Fills short CSV rows with missing values. By default they are an error, since a cut file looks the same.
@@ -177,13 +206,14 @@ impl ImportOptions {
         Self { pads_rows: pad_rows, ..self }
     }
 
-    /// Keeps CSV rows without a single value, as rows of missing values. By default they are skipped.
+    /// Keeps every CSV row without a single value as a row of missing values, or skips them all. By default they are
+    /// kept, but for those that pad the end of a spreadsheet.
     #[must_use]
     pub fn keep_blank_rows(self, keep_blank_rows: bool) -> Self {
-        Self { keeps_blank_rows: keep_blank_rows, ..self }
+        Self { keeps_blank_rows: Some(keep_blank_rows), ..self }
     }
 
-    /// LIBSVM's first index, 0 or 1. By default it is 0 if any index in any file is, and 1 otherwise.
+    /// What to subtract from LIBSVM's indices, 0 or 1. By default they are stored as written.
     #[must_use]
     pub fn index_base(self, index_base: u8) -> Self {
         Self { index_base: Some(index_base), ..self }
@@ -193,6 +223,13 @@ impl ImportOptions {
     #[must_use]
     pub fn width(self, width: u64) -> Self {
         Self { width: Some(width), ..self }
+    }
+
+    /// Whether a LIBSVM line that starts with `a:b` has the label `a` and the weight `b`, or has no label. By default
+    /// such a line is an error.
+    #[must_use]
+    pub fn weights(self, weights: bool) -> Self {
+        Self { has_weights: Some(weights), ..self }
     }
 
     /// Imports even if the output was made from these very files with these options.
@@ -217,7 +254,7 @@ impl ImportOptions {
     pub(super) fn check(&self, format: Format) -> Result<()> {
         use Format::{Csv, Idx, JsonLines, Libsvm, LlmC, Megatron, Npy, Npz, Safetensors, Tokens};
         const TEXT: &[Format] = &[Csv, JsonLines, Libsvm];
-        let applies_to: [(&str, bool, &[Format]); 15] = [
+        let applies_to: [(&str, bool, &[Format]); _] = [
             ("--text", !self.texts.is_empty(), &[Format::Parquet, Format::Arrow, Csv, JsonLines]),
             ("--as-columns", self.arrays_as_columns, &[Npy, Npz, Safetensors, Idx, LlmC, Tokens]),
             ("--dtype, unlike --cast,", self.dtype.is_some(), &[Tokens, LlmC, Megatron]),
@@ -228,11 +265,13 @@ impl ImportOptions {
             ("a header option", self.header_rows.is_some(), &[Csv]),
             ("--decimal", self.decimal.is_some(), &[Csv]),
             ("--null", !self.null_values.is_empty(), &[Csv]),
-            ("--no-quotes", self.ignores_quotes, &[Csv]),
+            ("--no-quotes", self.has_quotes == Some(false), &[Csv]),
+            ("--escape", self.escape.is_some(), &[Csv]),
             ("--pad-rows", self.pads_rows, &[Csv]),
-            ("--keep-blank-rows", self.keeps_blank_rows, &[Csv]),
+            ("--keep-blank-rows", self.keeps_blank_rows == Some(true), &[Csv]),
             ("--index-base", self.index_base.is_some(), &[Libsvm]),
             ("--width", self.width.is_some(), &[Libsvm]),
+            ("--weights", self.has_weights.is_some(), &[Libsvm]),
         ];
         for (flag, is_set, formats) in applies_to {
             ensure!(!is_set || formats.contains(&format), InvalidArgument, "{flag} does not apply to {format} files");
@@ -242,6 +281,11 @@ impl ImportOptions {
             self.delimiter.is_none_or(is_delimiter),
             InvalidArgument,
             "--delimiter must be an ASCII character other than a quote or a line end"
+        );
+        ensure!(
+            self.escape.is_none_or(|escape| escape.is_ascii_punctuation() && Some(escape) != self.delimiter),
+            InvalidArgument,
+            "--escape must be an ASCII sign other than the delimiter"
         );
         ensure!(matches!(self.decimal, None | Some('.' | ',')), InvalidArgument, "--decimal must be . or ,");
         ensure!(self.index_base.is_none_or(|base| base <= 1), InvalidArgument, "--index-base must be 0 or 1");
@@ -253,7 +297,16 @@ impl ImportOptions {
     pub(super) fn changes_columns(&self) -> bool {
         let changes =
             self.stacks.len() + self.casts.len() + self.categories.len() + self.renames.len() + self.texts.len();
-        self.columns.is_some() || changes > 0
+        self.columns.is_some() || changes + self.times.len() > 0
+    }
+
+    /// Whether an option asks for a column by this very name.
+    pub(super) fn mentions(&self, column: &str) -> bool {
+        let listed = self.columns.iter().flatten().chain(&self.texts);
+        let stacked = self.stacks.iter().flat_map(|(_, members)| members);
+        let changed = self.casts.iter().map(|(name, _)| name).chain(self.renames.iter().map(|(name, _)| name));
+        let retyped = self.categories.iter().map(|(name, _)| name).chain(self.times.iter().map(|(name, _)| name));
+        listed.chain(stacked).chain(changed).chain(retyped).any(|name| name == column)
     }
 
     /// Everything that bears on the result, so that a finished import is recognised.

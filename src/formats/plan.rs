@@ -1,8 +1,9 @@
 //! Picking, stacking and casting columns: the part of an import that is the same for every format.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::ImportOptions;
+use super::times::{self, TimeCast};
 use crate::batch::unknown_column;
 use crate::error::{ensure, err};
 use crate::{Categories, DType, Result};
@@ -35,6 +36,8 @@ pub(super) struct Plan {
     renames: HashMap<String, String>,
     /// The outputs that are cast to categories, with their names if those are given.
     pub(super) categories: HashMap<String, Option<Categories>>,
+    /// The source columns that are cast to dates or times.
+    pub(super) times: BTreeMap<String, TimeCast>,
     /// A file may have columns that the plan does not know.
     is_selective: bool,
 }
@@ -133,11 +136,15 @@ impl Plan {
             });
             found?.into_iter().for_each(|position| outputs[position].dtype = Some(*dtype));
         }
-        let needs = needs_of(&outputs, &output_names.find_all(&options.texts)?)?;
+        let find =
+            |pattern: &str| Ok(output_names.find(pattern)?.into_iter().map(|at| outputs[at].name.clone()).collect());
+        let times = times::resolve(&options.times, &options.time_formats, find)?;
+        let texts: Vec<String> = options.texts.iter().chain(times.keys()).cloned().collect();
+        let needs = needs_of(&outputs, &output_names.find_all(&texts)?)?;
         let inputs = source_names.iter().filter(|name| needs.contains_key(*name)).cloned().collect();
         let renames = renames_of(&output_names, options)?;
         let categories = categories_of(&output_names, options)?;
-        Ok(Self { outputs, inputs, needs, renames, categories, is_selective: options.columns.is_some() })
+        Ok(Self { outputs, inputs, needs, renames, categories, times, is_selective: options.columns.is_some() })
     }
 
     /// The name that an output has in the dataset.
@@ -204,7 +211,7 @@ fn needs_of(outputs: &[Output], texts: &[usize]) -> Result<HashMap<String, Need>
     }
     for name in texts.iter().map(|&position| &outputs[position].name) {
         let is_free = needs.insert(name.clone(), Need::Text) == Some(Need::Any);
-        ensure!(is_free, InvalidArgument, "the column {name:?} cannot be text and also be cast or stacked");
+        ensure!(is_free, InvalidArgument, "the column {name:?} cannot be text or a time and also be cast or stacked");
     }
     Ok(needs)
 }

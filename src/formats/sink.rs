@@ -71,13 +71,14 @@ impl<'a> Sink<'a> {
     /// Appends rows of a source that have the plan's inputs.
     pub(super) fn write_from(&mut self, source: &Path, batch: &Batch) -> Result<()> {
         let whole = self.partitions.add_to(batch, source).in_file(source)?;
-        self.write(whole.as_ref().unwrap_or(batch)).in_file(source)
+        self.write(source, whole.as_ref().unwrap_or(batch)).in_file(source)
     }
 
-    fn write(&mut self, batch: &Batch) -> Result<()> {
+    fn write(&mut self, source: &Path, batch: &Batch) -> Result<()> {
         // Rows that were read before a cancellation are still on their way, and wide ones take long.
         self.options.progress.advance(0)?;
         let plan = self.plan.as_deref().expect("an importer plans before it writes");
+        let batch = &self.agreement.times.convert(batch, &plan.times, source)?;
         let batch = &self.agreement.reconciled(batch).map_err(blaming_source)?;
         let (columns, first_row): (HashMap<&str, &Column>, _) = (batch.columns().collect(), self.writer.rows());
         let column =

@@ -14,6 +14,8 @@ use crate::{Error, Progress, Result};
 
 pub(super) type Stream = Box<dyn Read + Send>;
 
+pub(super) const COMPRESSED_ENDINGS: [&str; 6] = [".gz", ".zst", ".zstd", ".bz2", ".xz", ".zip"];
+
 /// A file is open only while it is read, so that an import can have any number of them.
 #[derive(Clone, Debug)]
 pub(super) struct Source {
@@ -30,7 +32,7 @@ impl Source {
         Ok(Self { path: path.into(), len, is_gzipped: start == [0x1f, 0x8b, 8] })
     }
 
-    /// In lower case, and without a `.gz` after it.
+    /// In lower case, and without that of a compression after it.
     pub(super) fn extension(&self) -> String {
         extension_of(&self.path)
     }
@@ -56,7 +58,8 @@ impl Source {
 
 pub(super) fn extension_of(path: &Path) -> String {
     let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-    name.strip_suffix(".gz").unwrap_or(&name).rsplit_once('.').map_or("", |(_, extension)| extension).to_owned()
+    let unpacked = COMPRESSED_ENDINGS.iter().find_map(|ending| name.strip_suffix(ending));
+    unpacked.unwrap_or(&name).rsplit_once('.').map_or("", |(_, extension)| extension).to_owned()
 }
 
 pub(super) fn gunzip(stored: Span) -> Stream {

@@ -71,11 +71,124 @@ fn a_table_without_a_header_keeps_its_first_row() {
 }
 
 #[test]
-fn an_empty_line_under_one_column_is_not_dropped_silently() {
-    let (rows, notices) = read("a.csv", "x\n1\n\n3\n", &defaults());
-    assert!(rows.rows() == 2 && notices.contains("line 3") && notices.contains("--keep-blank-rows"));
-    let kept = read("a.csv", "x\n1\n\n3\n", &defaults().keep_blank_rows(true)).0;
-    assert_eq!(kept, batch([("x", without(1, vec![1i64, 0, 3]))]));
+fn a_row_of_missing_values_is_a_row() {
+    let expected = |row| batch([("a", without(row, vec![0i64; 3])), ("b", without(row, vec![0i64; 3]))]);
+    for (row, text) in ["a,b\n,\n0,0\n0,0\n", "a,b\n0,0\n,\n0,0\n", "a,b\n0,0\n0,0\n,\n"].into_iter().enumerate() {
+        assert_eq!(read("a.csv", text, &defaults()).0, expected(row), "{text}");
+        assert_eq!(read("a.csv", text, &defaults().keep_blank_rows(false)).0.rows(), 2);
+    }
+    assert_eq!(read("a.csv", ",\n1,2\n", &defaults()).0.rows(), 2);
+    assert_eq!(read("a.csv", "x\n1\n\n3\n\n", &defaults()).0, batch([("x", without(1, vec![1i64, 0, 3]))]));
+    assert_eq!(read("a.csv", "x\r\r\n1\r\r\n2\r\r\n3\r\r\n", &defaults()).0.rows(), 3);
+}
+
+#[test]
+fn only_a_run_of_bare_separators_at_the_end_is_padding() {
+    let (rows, notices) = read("a.csv", "a,b\n1,2\n,\n,\n", &defaults());
+    assert!(rows.rows() == 1 && notices.contains("line 3") && notices.contains("--keep-blank-rows"));
+    assert_eq!(read("a.csv", "a,b\n1,2\n,\n,\n", &defaults().keep_blank_rows(true)).0.rows(), 3);
+    assert_eq!(read("a.csv", "a,b\n,\n1,2\n,\n,\n", &defaults()).0.rows(), 4);
+    // The run is longer than a chunk.
+    let run = format!(",{}\n", " ".repeat(1000)).repeat(2500);
+    let rows = read("a.csv", format!("a,b\n1,2\n{run}3,4\n"), &defaults().delimiter(',')).0;
+    assert_eq!(rows.slice(2500..).unwrap().column("b").unwrap(), &without(0, vec![0i64, 4]));
+    assert_eq!(read("a.csv", format!("a,b\n1,2\n{run}"), &defaults()).0.rows(), 1);
+}
+
+#[test]
+fn a_lone_column_of_text_loses_no_row_to_its_header() {
+    let sentences = "It was a dark night.\nThe rain fell.\n";
+    assert_eq!(read("a.txt", sentences, &defaults()).0.rows(), 2);
+    for name in ["a.csv", "a.txt"] {
+        assert_refused(name, "apple\npear\nplum\n", &defaults(), &["line 1", "\"apple\"", "--no-header"]);
+    }
+    assert_eq!(read("a.csv", "apple\npear\n", &defaults().header_rows(0)).0.rows(), 2);
+    for text in ["label\ncat\ndog\n", "sold\n2024-03-15\n2024-03-16\n", "0\ncat\ndog\n"] {
+        assert_eq!(read("a.csv", text, &defaults()).0.rows(), 2, "{text}");
+    }
+    assert_eq!(read("a.csv", "fruit\npear\n", &defaults().columns(["fruit"])).0.rows(), 1);
+}
+
+#[test]
+fn the_numbers_that_pandas_gives_columns_are_names() {
+    assert_eq!(read("a.csv", "0\n1.0\n2.5\n", &defaults()).0, batch([("0", vec![1.0, 2.5].into())]));
+    assert_eq!(read("a.csv", ",0\n0,7\n1,8\n", &defaults()).0, batch([("0", vec![7i64, 8].into())]));
+    assert_refused("a.csv", "0\n1\n0\n", &defaults(), &["line 1", "--no-header"]);
+    assert_eq!(read("a.csv", "0\n0.5\n1\n", &defaults()).0.rows(), 3);
+    assert_eq!(read("labels.txt", "0\n1\n0\n", &defaults()).0.rows(), 3);
+}
+
+#[test]
+fn only_an_unnamed_index_of_integers_is_left_out() {
+    let names = |text: &str, options| {
+        let rows = read("a.csv", text, &options).0;
+        rows.columns().map(|(name, _)| name).collect::<Vec<_>>().join(" ")
+    };
+    assert_eq!(names(",a\n7,1.5\n3,2.5\n", defaults()), "a");
+    assert_eq!(names("\"\",\"a\"\n\"1\",1.5\n", defaults()), "a");
+    assert_eq!(names(",a\n7,1.5\n", defaults().columns(["column_1", "*"])), "column_1 a");
+    assert_eq!(names("id,a\n7,1.5\n", defaults()), "id a");
+    assert_eq!(names(",a\n2024-03-15,1.5\n", defaults()), "column_1 a");
+    assert_eq!(names(&format!(",a\n{}x,2\n", "1,2\n".repeat(300)), defaults()), "column_1 a");
+}
+
+#[test]
+fn spaces_part_a_table_that_holds_words() {
+    let expected = batch([
+        ("column_1", vec![18.0, 25.5].into()),
+        ("column_2", without(1, vec![130i64, 0])),
+        ("column_3", Column::text(["red", "blue"])),
+    ]);
+    for text in ["18.0 130 red\n25.5 ? blue\n", " 18.0  130\t\"red\"\n 25.5    ?\t\"blue\"\n"] {
+        assert_eq!(read("a.data", text, &defaults()).0, expected, "{text}");
+    }
+    assert_eq!(
+        read("a.txt", "1.5\t2\t3\n4\t\t5\t6\n7\t8\t9\n", &defaults()).0.values::<i64>("column_3").unwrap()[..],
+        [3, 6, 9]
+    );
+    assert_eq!(read("a.csv", "address\n12 Main St\n34 Oak Ave\n", &defaults()).0.columns().len(), 1);
+    assert_refused("a.txt", "EU ORG\nrejects O\nGerman MISC\n", &defaults(), &["--delimiter space"]);
+}
+
+#[test]
+fn the_last_comment_above_numbers_may_name_them() {
+    let expected = batch([("a", vec![1.5, 3.5].into()), ("b", vec![2.5, 4.5].into())]);
+    for header in ["# a b", "# a, b", "# from a run of mine\n# a b"] {
+        assert_eq!(
+            read("a.txt", format!("{header}\n1.5 2.5\n3.5 4.5\n# the end\n"), &defaults()).0,
+            expected,
+            "{header}"
+        );
+    }
+    assert_eq!(read("a.csv", "# a,b\n1.5,2.5\n3.5,4.5\n", &defaults()).0, expected);
+    assert_eq!(
+        read("a.txt", "# a run of mine\n1.5 2.5\n", &defaults()).0.values::<f64>("column_2").unwrap()[..],
+        [2.5]
+    );
+    assert!(read("a.csv", "# of items,b\n1,2\n", &defaults()).0.column("# of items").is_ok());
+}
+
+#[test]
+fn quotes_in_tsv_merge_no_rows() {
+    let tokens = "token\ttag\nsaid\tO\n\"\tO\nParis\tLOC\n\"\tO\n";
+    assert_refused("a.tsv", tokens, &defaults(), &["line 3", "--no-quotes", "--quotes"]);
+    assert_eq!(read("a.tsv", tokens, &defaults().quotes(false)).0.rows(), 4);
+    assert_eq!(read("a.tsv", tokens, &defaults().quotes(true)).0.rows(), 2);
+    assert_eq!(read("a.tsv", "n\tt\tm\n1\t\"two\nlines\"\t2\n", &defaults()).0.rows(), 1);
+    for filler in [0, 300] {
+        let text = format!("t\tn\n\"Go\"\t1\n{}\"Hi\" she said\t2\n", "x\t1\n".repeat(filler));
+        let rows = read("a.tsv", text, &defaults()).0;
+        let texts = [0, filler + 1].map(|row| rows.column("t").unwrap().text_at(row).unwrap().unwrap());
+        assert_eq!(texts, ["\"Go\"", "\"Hi\" she said"]);
+    }
+}
+
+#[test]
+fn a_backslash_escapes_quotes_when_asked() {
+    let text = "id,t\n1,\"say \\\"hi\\\", then\ngo\"\n2,\"a,\\\\\"\n3,C:\\dir\n";
+    let rows = read("a.csv", text, &defaults().escape('\\')).0;
+    assert_eq!(rows.column("t").unwrap(), &Column::text(["say \"hi\", then\ngo", "a,\\", "C:\\dir"]));
+    assert_refused("a.csv", text, &defaults(), &["line 2", "--escape"]);
 }
 
 #[test]
@@ -180,4 +293,7 @@ fn stated_nulls_text_and_casts() {
 #[test]
 fn too_many_columns_are_refused() {
     assert_refused("a.csv", "1,".repeat(250_002), &defaults().delimiter(','), &["limit of 250000 columns"]);
+    for cell in ["a,", "a;", "1 "] {
+        assert_refused("a.csv", cell.repeat(250_002), &defaults(), &["limit of 250000 columns"]);
+    }
 }

@@ -62,7 +62,7 @@ fn columns_and_arrays_are_renamed() {
     assert_eq!(read("a.csv", "a,b\n1,2\n", &swapped).0, batch([("b", vec![1u8].into()), ("a", vec![2i64].into())]));
     assert_refused("a.csv", "a,b\n1,2\n", &defaults().rename("a", "b"), &["--rename", "\"b\""]);
     let sparse = read("a.svm", "1 3:1\n", &defaults().rename("indices", "i")).0;
-    assert_eq!(sparse.column("i").unwrap().logical_type(), &resview::LogicalType::SparseIndices(3));
+    assert_eq!(sparse.column("i").unwrap().logical_type(), &resview::LogicalType::SparseIndices(4));
     let folder = Folder::new();
     folder.put("a.safetensors", super::binary::safetensors(0));
     let imported = folder.import(&["a.safetensors"], &defaults().rename("w", "weight")).unwrap();

@@ -12,6 +12,7 @@ mod folders;
 mod imports;
 mod in_place;
 mod lines;
+mod times;
 
 use std::io::Write;
 use std::path::PathBuf;

@@ -74,3 +74,11 @@ test!(libsvm, 1500);
 test!(idx, 1500);
 #[cfg(feature = "formats")]
 test!(tokens, 1500);
+#[cfg(feature = "csv")]
+test!(csv, 600);
+#[cfg(feature = "jsonl")]
+test!(json, 600);
+#[cfg(feature = "npy")]
+test!(npy, 600);
+#[cfg(feature = "csv")]
+test!(times, 600);

@@ -24,13 +24,14 @@ pub(super) use import::ArrayImporter;
 pub use in_place::ArrayFile;
 
 use std::fs::File;
-use std::io::{BufReader, Read};
+use std::io::Read;
 use std::ops::Range;
 use std::sync::Arc;
 
 use self::layout::Layout;
 use super::Format;
 use super::source::{Source, Span, Stream, from_io, gunzip};
+use super::unzip::unzip;
 use crate::dataset::Metadata;
 use crate::error::{InFile, ensure};
 use crate::{DType, Progress, Result};
@@ -136,36 +137,9 @@ impl Extent {
         let mut stream: Stream = match self.packing {
             Packing::Plain => Box::new(stored),
             Packing::Gzip => gunzip(stored),
-            Packing::Zip { is_deflated: false, crc } => Box::new(Checked::new(stored, crc)),
-            Packing::Zip { is_deflated: true, crc } => {
-                Box::new(Checked::new(flate2::bufread::DeflateDecoder::new(BufReader::new(stored)), crc))
-            }
+            Packing::Zip { is_deflated, crc } => unzip(stored, is_deflated, crc),
         };
         std::io::copy(&mut stream.by_ref().take(self.header_bytes), &mut std::io::sink()).map_err(from_io)?;
         Ok(stream)
-    }
-}
-
-/// Fails at its end unless the bytes had the expected CRC-32.
-struct Checked<R> {
-    inner: R,
-    hasher: crc32fast::Hasher,
-    expected: u32,
-}
-
-impl<R> Checked<R> {
-    fn new(inner: R, expected: u32) -> Self {
-        Self { inner, hasher: crc32fast::Hasher::new(), expected }
-    }
-}
-
-impl<R: Read> Read for Checked<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
-        let count = self.inner.read(buffer)?;
-        self.hasher.update(&buffer[..count]);
-        if count == 0 && !buffer.is_empty() && self.hasher.clone().finalize() != self.expected {
-            return Err(std::io::Error::other(crate::error::err!(Checksum, "the archive's checksum does not match")));
-        }
-        Ok(count)
     }
 }

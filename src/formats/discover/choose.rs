@@ -1,13 +1,14 @@
 //! Telling a folder's data from its notes and settings.
 
-use std::path::Path;
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
 
 use super::candidate::Candidate;
 use crate::Result;
 use crate::error::ensure;
 use crate::formats::detect::detect;
 use crate::formats::notices::Notices;
-use crate::formats::source::{Source, extension_of};
+use crate::formats::source::{COMPRESSED_ENDINGS, Source, extension_of};
 use crate::formats::{Format, ImportOptions};
 
 /// Why a file is taken for data, best first. The best that any file has is what the others need too.
@@ -20,6 +21,8 @@ enum Evidence {
     /// Any bytes can be tokens.
     Dtype,
     Text,
+    /// It may hold the very files beside it.
+    Archive,
     /// Only `--format` says so.
     Format,
 }
@@ -38,8 +41,14 @@ pub(super) fn data_files(
 ) -> Result<Vec<Candidate>> {
     let unprejudiced = ImportOptions { format: None, ..options.clone() };
     let wanted = options.format.map(Format::for_import);
+    let paths: HashSet<&PathBuf> = candidates.iter().map(|file| &file.path).collect();
+    let is_compressed_copy = |file: &Candidate| {
+        let name = file.name().to_lowercase();
+        COMPRESSED_ENDINGS.iter().any(|ending| name.ends_with(ending)) && paths.contains(&file.path.with_extension(""))
+    };
     let judge = |file: &Candidate| match file.position {
         Some(_) => Ok(None),
+        None if is_compressed_copy(file) => Ok(None),
         None => evidence_for(file, wanted, &unprejudiced),
     };
     let judged: Vec<Option<(Evidence, Format)>> = candidates.iter().map(judge).collect::<Result<_>>()?;
@@ -108,6 +117,9 @@ fn evidence_for(
             wanted.map(|wanted| (Evidence::Format, wanted))
         }
         (None, Some(Format::Tokens)) => Some((if_bin(Evidence::Dtype), Format::Tokens)),
+        (None, Some(format)) if format.is_text() && name.to_lowercase().ends_with(".zip") => {
+            Some((Evidence::Archive, format))
+        }
         (None, Some(format)) => Some((if format.is_text() { Evidence::Text } else { Evidence::Header }, format)),
         // Such a file may be a damaged shard, which must not be passed over.
         (None, None) if extension == "bin" && wanted.is_none() => Some((Evidence::Header, Format::Tokens)),

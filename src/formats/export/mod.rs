@@ -15,7 +15,7 @@ use std::path::Path;
 use super::Format;
 use super::notices::Notices;
 use super::plan::Names;
-use super::source::extension_of;
+use super::source::{COMPRESSED_ENDINGS, extension_of};
 use crate::batch::unknown_column;
 use crate::dataset::{ArrayInfo, ScanOptions};
 use crate::disk::{StagedFile, check_local};
@@ -114,8 +114,10 @@ type Output = BufWriter<StagedFile>;
 
 fn writer_of(output: &Path, options: &ExportOptions) -> Result<fn(&mut Job<'_>, &mut Output) -> Result<()>> {
     const CHOICES: &str = "npy, safetensors, arrow, arrow-stream or parquet";
-    let is_gzip = output.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("gz"));
-    ensure!(!is_gzip, Unsupported, "an export is not gzipped; leave out the .gz");
+    let name = output.to_string_lossy().to_lowercase();
+    if let Some(ending) = COMPRESSED_ENDINGS.iter().find(|ending| name.ends_with(*ending)) {
+        return Err(err!(Unsupported, "an export is not compressed as a whole; leave out the {ending}"));
+    }
     let format = options.format.or_else(|| Format::of_extension(&extension_of(output)));
     match format.ok_or_else(|| err!(Ambiguous, "the extension names no format; pass --format with {CHOICES}"))? {
         #[cfg(feature = "npy")]

@@ -37,16 +37,21 @@ pub(super) struct CellColumn {
     missing: Missing,
 }
 
-/// The positions of missing items.
+/// Which items are present, up to the last that is not.
 #[derive(Default)]
-pub(super) struct Missing(pub(super) Vec<usize>);
+pub(super) struct Missing(Vec<Bool>);
 
 impl Missing {
-    pub(super) fn mask(&self, len: usize) -> Option<RefResourceView<Bool>> {
+    /// Items are marked in order.
+    pub(super) fn mark(&mut self, item: usize) {
+        self.0.resize(item, Bool::TRUE);
+        self.0.push(Bool::FALSE);
+    }
+
+    pub(super) fn into_mask(mut self, len: usize) -> Option<RefResourceView<Bool>> {
         (!self.0.is_empty()).then(|| {
-            let mut present = vec![Bool::TRUE; len];
-            self.0.iter().for_each(|&item| present[item] = Bool::FALSE);
-            present.into()
+            self.0.resize(len, Bool::TRUE);
+            self.0.into()
         })
     }
 }
@@ -77,6 +82,15 @@ impl CellColumn {
 
     pub(super) fn is_text(&self) -> bool {
         matches!(self.values, Values::Text { .. })
+    }
+
+    pub(super) fn is_float(&self) -> bool {
+        matches!(self.values, Values::Float { .. })
+    }
+
+    /// Whether these are integers only because every cell so far was one.
+    pub(super) fn is_guessed_integer(&self) -> bool {
+        !self.is_cast && matches!(self.values, Values::Signed { .. } | Values::Unsigned(_))
     }
 
     pub(super) fn is_cast(&self) -> bool {
@@ -161,7 +175,7 @@ impl CellColumn {
     }
 
     pub(super) fn push_missing(&mut self) {
-        self.missing.0.push(self.len());
+        self.missing.mark(self.len());
         match &mut self.values {
             Values::Text { bytes, offsets } => offsets.push(bytes.len() as u64),
             Values::Bool(values) => values.push(Bool::FALSE),
@@ -172,7 +186,8 @@ impl CellColumn {
     }
 
     pub(super) fn finish(self) -> Column {
-        let mask = self.missing.mask(self.len());
+        let len = self.len();
+        let mask = self.missing.into_mask(len);
         let values = match self.values {
             Values::Text { bytes, offsets } => {
                 return Column::from_parts(bytes.into(), vec![offsets.into()], vec![mask, None], LogicalType::Text);

@@ -6,14 +6,15 @@ use encoding_rs::Encoding;
 use memchr::{memchr_iter, memchr2, memrchr2};
 
 use super::decode;
-use crate::error::{InFile, err};
+use crate::error::err;
 use crate::formats::ImportOptions;
+use crate::formats::compressed::decompressed;
 use crate::formats::limits::MAX_LINE_BYTES;
-use crate::formats::pipeline::flatten;
 use crate::formats::source::{Source, Stream, from_io};
 use crate::{Progress, Result};
 
-pub(super) const CHUNK_BYTES: usize = 1 << 20;
+/// A fuzzer's inputs are short, and must still be cut.
+pub(super) const CHUNK_BYTES: usize = if cfg!(fuzzing) { 16 } else { 1 << 20 };
 
 /// Each column costs something in each chunk, so a wide table has larger ones.
 pub(super) fn chunk_bytes_for(columns: usize) -> usize {
@@ -21,10 +22,13 @@ pub(super) fn chunk_bytes_for(columns: usize) -> usize {
 }
 
 /// Whole records.
+#[derive(Default)]
 pub(super) struct Chunk {
     pub(super) bytes: Vec<u8>,
     pub(super) first_line: u64,
     pub(super) line_ends: u64,
+    /// The end of the file has been seen, and nothing lies between.
+    pub(super) is_last: bool,
 }
 
 impl Chunk {
@@ -32,13 +36,13 @@ impl Chunk {
         check_utf8(&self.bytes, self.first_line)
     }
 
-    /// The lines that are not blank, trimmed, with their numbers.
+    /// The lines that are not blank, without spaces at their ends, with their numbers.
     pub(super) fn lines(&self) -> impl Iterator<Item = (u64, &[u8])> {
         let mut rest = &self.bytes[..];
         let lines = std::iter::from_fn(move || {
             let (line, after) = (!rest.is_empty()).then(|| split_line(rest))?;
             rest = after;
-            Some(line.trim_ascii())
+            Some(line.trim_ascii_end())
         });
         (self.first_line..).zip(lines).filter(|(_, line)| !line.is_empty())
     }
@@ -88,12 +92,13 @@ pub(super) struct Chunks {
     is_at_end: bool,
     footer_lines: usize,
     pub(super) chunk_bytes: usize,
+    pub(super) long_record_advice: &'static str,
 }
 
 impl Chunks {
     /// Opens a file and passes the lines that the options skip.
     pub(super) fn open(source: &Source, options: &ImportOptions, progress: &Progress) -> Result<Self> {
-        let text = decode(source.stream(progress)?, options.encoding.as_deref())?;
+        let text = decode(decompressed(source, progress)?, options.encoding.as_deref())?;
         let mut chunks = Self {
             text,
             pending: Vec::new(),
@@ -101,6 +106,7 @@ impl Chunks {
             is_at_end: false,
             footer_lines: options.skip_footer,
             chunk_bytes: CHUNK_BYTES,
+            long_record_advice: "is the format right?",
         };
         while chunks.line <= options.skip_rows as u64 {
             let unskipped = options.skip_rows + 1 - chunks.line as usize;
@@ -130,7 +136,7 @@ impl Chunks {
             }
             if self.pending.len() >= MAX_LINE_BYTES {
                 let cause = format!("a record is longer than the limit of {} MiB", MAX_LINE_BYTES >> 20);
-                return Err(err!(Limit, "{cause}; is a quote left open?").at_line(self.line));
+                return Err(err!(Limit, "{cause}; {}", self.long_record_advice).at_line(self.line));
             }
             wanted = (2 * self.pending.len()).min(MAX_LINE_BYTES);
         }
@@ -142,7 +148,9 @@ impl Chunks {
         rest.extend_from_slice(&self.pending[len..]);
         self.pending.truncate(len);
         let line_ends = count_line_ends(&self.pending);
-        let chunk = Chunk { bytes: std::mem::replace(&mut self.pending, rest), first_line: self.line, line_ends };
+        let bytes = std::mem::replace(&mut self.pending, rest);
+        let is_last = self.is_at_end && self.before_footer() == 0;
+        let chunk = Chunk { bytes, first_line: self.line, line_ends, is_last };
         self.line += line_ends;
         chunk
     }
@@ -178,16 +186,4 @@ impl Chunks {
         }
         body.len()
     }
-}
-
-/// The chunks of each file in turn, for formats with a record on each line.
-pub(super) fn line_chunks<'a>(
-    sources: &'a [Source],
-    options: &ImportOptions,
-    progress: &Progress,
-) -> impl Iterator<Item = Result<(&'a Source, Chunk)>> + Send {
-    sources.iter().flat_map(move |source| {
-        let chunks = flatten(Chunks::open(source, options, progress).map(|chunks| chunks.rest(after_last_line)));
-        chunks.map(move |chunk| Ok((source, chunk.in_file(&source.path)?)))
-    })
 }

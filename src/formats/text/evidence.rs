@@ -166,6 +166,11 @@ impl Evidence {
         Example::keep_first(&mut self.first_text, cell, place);
     }
 
+    /// Notes JSON's `NaN`, which is a float among numbers and a missing value among anything else.
+    pub(super) fn observe_nan(&mut self) {
+        self.with_point.0 |= RuledOut::by(Some(Number::Float(f64::NAN))).0;
+    }
+
     pub(super) fn observe_missing(&mut self, cell: &[u8]) {
         self.has_missing_word |= !cell.is_empty() && !cell.eq_ignore_ascii_case(b"nan");
     }

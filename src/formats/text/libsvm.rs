@@ -1,25 +1,24 @@
-//! LIBSVM: `label [qid:N] index:value ... [# comment]` on each line.
+//! LIBSVM: `label[:weight] [qid:N] index:value ... [# comment]` on each line.
 
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
 use super::cells::{CellColumn, CellType};
-use super::chunks::{CHUNK_BYTES, Chunk, line_chunks};
+use super::chunks::{CHUNK_BYTES, Chunk, Chunks, after_last_line};
 use super::number::{self, Spelling};
 use super::quote;
 use crate::error::{InFile, ensure, err};
 use crate::formats::ImportOptions;
 use crate::formats::import::Importer;
-use crate::formats::pipeline::map_in_order;
+use crate::formats::pipeline::{flatten, map_in_order};
 use crate::formats::plan::Need;
 use crate::formats::sink::Sink;
 use crate::formats::source::Source;
 use crate::{Array, Batch, Column, DType, Error, LogicalType, RefResourceView, Result};
 
 /// What any one line can reveal about the whole import. Finding one that was not assumed starts the import again.
-const HAS_INDEX_ZERO: u8 = 1;
-const HAS_QID: u8 = 2;
-const HAS_LABEL_LISTS: u8 = 4;
-const HAS_WIDE_INDICES: u8 = 8;
+const HAS_QID: u8 = 1;
+const HAS_LABEL_LISTS: u8 = 2;
+const HAS_WIDE_INDICES: u8 = 4;
 
 pub(crate) struct LibsvmImporter<'a> {
     sources: &'a [Source],
@@ -32,21 +31,25 @@ pub(crate) struct LibsvmImporter<'a> {
 struct Rows {
     labels: CellColumn,
     label_offsets: Vec<u64>,
+    /// Only if the options say that there are any.
+    weights: Option<CellColumn>,
     qids: CellColumn,
     /// As written.
     indices: Vec<u64>,
     values: CellColumn,
     offsets: Vec<u64>,
     traits: u8,
-    /// The first index.
+    /// What is subtracted from each index.
     base: u64,
 }
 
 impl Importer for LibsvmImporter<'_> {
     fn write(&mut self, sink: &mut Sink<'_>) -> Result<()> {
-        let base = self.options.index_base.map_or(u64::from(self.assumed & HAS_INDEX_ZERO == 0), u64::from);
-        let names = ["label", "indices", "values", "qid"].map(String::from);
-        let plan = sink.plan(&names[..3 + usize::from(self.assumed & HAS_QID != 0)]).or_else(|error| {
+        let base = self.options.index_base.map_or(0, u64::from);
+        let weight = (self.options.has_weights == Some(true)).then_some("weight");
+        let names: Vec<_> =
+            ["label", "indices", "values"].into_iter().chain(weight).chain(["qid"]).map(String::from).collect();
+        let plan = sink.plan(&names[..names.len() - usize::from(self.assumed & HAS_QID == 0)]).or_else(|error| {
             // An option may name `qid` before a line has shown one.
             self.assumed |= HAS_QID;
             sink.plan(&names).map_err(|_| error)
@@ -55,7 +58,12 @@ impl Importer for LibsvmImporter<'_> {
             Some(Need::Cast(dtype)) => CellType::Cast(dtype, Spelling::Plain),
             _ => CellType::Inferred(dtype, Spelling::Plain),
         };
-        let types = [cell_type("label", DType::F64), cell_type("qid", DType::I64), cell_type("values", DType::F64)];
+        let types = [
+            cell_type("label", DType::F64),
+            cell_type("weight", DType::F64),
+            cell_type("qid", DType::I64),
+            cell_type("values", DType::F64),
+        ];
         let convert = |chunk: &Chunk| {
             let rows = self.parse(chunk, types, base)?;
             self.found.fetch_or(rows.traits, Relaxed);
@@ -67,7 +75,7 @@ impl Importer for LibsvmImporter<'_> {
         let (mut width, mut rows) = (self.options.width.unwrap_or(0), 0);
         map_in_order(
             CHUNK_BYTES,
-            line_chunks(self.sources, self.options, &self.options.progress),
+            self.chunks(),
             |(source, chunk)| Ok((source, convert(&chunk).in_file(&source.path)?)),
             |(source, (batch, needed_width))| {
                 (width, rows) = (width.max(needed_width), rows + batch.rows());
@@ -78,9 +86,6 @@ impl Importer for LibsvmImporter<'_> {
             return Err(err!(Truncated, "there are no rows: the file is empty").in_file(&self.sources[0].path));
         }
         sink.set_logical_type("indices", LogicalType::SparseIndices(width))?;
-        if self.options.index_base.is_none() && base == 1 {
-            sink.notices().add("no index is 0, so indices are taken to count from 1; --index-base overrides that");
-        }
         if self.assumed & HAS_LABEL_LISTS != 0 {
             sink.notices().add("some rows have several labels or none, so each row's label is a list");
         }
@@ -99,11 +104,20 @@ impl<'a> LibsvmImporter<'a> {
         Self { sources, options, assumed: 0, found: AtomicU8::new(0) }
     }
 
-    fn parse(&self, chunk: &Chunk, [label, qid, value]: [CellType; 3], base: u64) -> Result<Rows> {
+    fn chunks(&self) -> impl Iterator<Item = Result<(&'a Source, Chunk)>> + Send {
+        let options = self.options;
+        self.sources.iter().flat_map(move |source| {
+            let chunks = Chunks::open(source, options, &options.progress).map(|chunks| chunks.rest(after_last_line));
+            flatten(chunks).map(move |chunk| Ok((source, chunk.in_file(&source.path)?)))
+        })
+    }
+
+    fn parse(&self, chunk: &Chunk, [label, weight, qid, value]: [CellType; 4], base: u64) -> Result<Rows> {
         let pairs = memchr::memchr_iter(b':', &chunk.bytes).count();
         let mut rows = Rows {
             labels: CellColumn::new(label, 0),
             label_offsets: vec![0],
+            weights: (self.options.has_weights == Some(true)).then(|| CellColumn::new(weight, 0)),
             qids: CellColumn::new(qid, 0),
             indices: Vec::with_capacity(pairs),
             values: CellColumn::new(value, pairs),
@@ -137,7 +151,7 @@ impl<'a> LibsvmImporter<'a> {
             ("indices", Column::ragged(indices, offsets.clone())?),
             ("values", rows.values.finish().nest(offsets)?),
         ];
-        Batch::new(columns.into_iter().chain(qids))
+        Batch::new(columns.into_iter().chain(rows.weights.map(|weights| ("weight", weights.finish()))).chain(qids))
     }
 }
 
@@ -159,11 +173,40 @@ fn without_leading_zeros(mut text: &[u8]) -> &[u8] {
     text
 }
 
+/// What a line has before its features.
+struct Start<'a> {
+    labels: &'a [u8],
+    weight: Option<&'a [u8]>,
+    rest: &'a [u8],
+}
+
+impl<'a> Start<'a> {
+    #[inline]
+    fn of(line: &'a [u8], has_weights: Option<bool>) -> Result<Self> {
+        let trimmed = line.trim_ascii_start();
+        let (word, rest) = split_word(trimmed);
+        let Some(colon) = word.iter().position(|&byte| byte == b':') else {
+            return Ok(Self { labels: word, weight: None, rest });
+        };
+        // scikit-learn starts a row without labels with a space.
+        let is_indented = trimmed.len() < line.len();
+        match has_weights {
+            Some(true) => Ok(Self { labels: &word[..colon], weight: Some(&word[colon + 1..]), rest }),
+            None if !is_indented && !word.starts_with(b"qid:") => {
+                let remedy = "pass --weights if it is label:weight, or --no-weights if it is a feature";
+                Err(err!(Ambiguous, "the line starts with {} in place of a label; {remedy}", quote(word)))
+            }
+            _ => Ok(Self { labels: b"", weight: None, rest: trimmed }),
+        }
+    }
+}
+
 impl Rows {
     fn push(&mut self, line: &[u8], options: &ImportOptions) -> Result<()> {
-        let (mut labels, mut rest) = split_word(line);
-        if labels.contains(&b':') {
-            (labels, rest) = (b"", line);
+        let Start { labels, weight, mut rest } = Start::of(line, options.has_weights)?;
+        if let Some(weights) = &mut self.weights {
+            // XGBoost gives a row without a weight this one.
+            weights.push(without_leading_zeros(weight.unwrap_or(b"1"))).map_err(|error| error.in_column("weight"))?;
         }
         for label in labels.split(|&byte| byte == b',').filter(|label| !label.is_empty()) {
             self.labels.push(without_leading_zeros(label)).map_err(|error| error.in_column("label"))?;
@@ -212,15 +255,14 @@ impl Rows {
         };
         let (Some(&lowest), Some(&highest)) = (indices.first(), indices.last()) else { return Ok(()) };
         ensure!(lowest > 0 || options.index_base != Some(1), ValueOutOfRange, "index 0, but --index-base is 1");
-        if lowest == 0 && options.index_base.is_none() {
-            self.traits |= HAS_INDEX_ZERO;
-        }
         if highest > u32::MAX.into() {
             self.traits |= HAS_WIDE_INDICES;
         }
         if let Some(width) = options.width {
             let is_within = highest - self.base.min(highest) < width;
-            ensure!(is_within, ValueOutOfRange, "index {highest} lies outside --width {width}");
+            let advice =
+                if highest == width && self.base == 0 { "; if indices count from 1, pass --index-base 1" } else { "" };
+            ensure!(is_within, ValueOutOfRange, "index {highest} lies outside --width {width}{advice}");
         }
         Ok(())
     }

@@ -51,7 +51,7 @@ fn compare(rows: &Batch, text: &str, stated_base: Option<u8>) {
         )
     };
     let expected: Vec<_> = lines.filter(|line| !line.is_empty()).map(pairs_of).collect();
-    let base = stated_base.unwrap_or(expected.iter().flatten().all(|pair| pair.0 > 0).into());
+    let base = stated_base.unwrap_or(0);
 
     let [indices, values] = ["indices", "values"].map(|name| rows.column(name).unwrap());
     assert!(indices.offsets()[0].windows(2).map(|ends| (ends[1] - ends[0]) as usize).eq(expected.iter().map(Vec::len)));

@@ -3,14 +3,22 @@
 //! An input starts with a byte of flags. A check panics on a fault, and returns whether the parser accepted the input.
 
 // The fuzzers, which are not tests, always have every format.
+#[cfg(any(feature = "csv", not(test)))]
+pub mod csv;
 pub mod dataset_file;
 #[cfg(any(feature = "formats", not(test)))]
 pub mod idx;
+#[cfg(any(feature = "jsonl", not(test)))]
+pub mod json;
 #[cfg(any(feature = "libsvm", not(test)))]
 pub mod libsvm;
 pub mod loader_state;
 pub mod manifest;
+#[cfg(any(feature = "npy", not(test)))]
+pub mod npy;
 pub mod records;
+#[cfg(any(feature = "csv", not(test)))]
+pub mod times;
 #[cfg(any(feature = "formats", not(test)))]
 pub mod tokens;
 

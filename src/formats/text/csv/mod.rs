@@ -1,36 +1,32 @@
 //! CSV and TSV.
 
+mod header;
 mod layout;
 mod records;
+mod rows;
+mod sample;
+mod words;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use self::layout::Layout;
-use self::records::{Dialect, Field, Records};
+use self::records::{Dialect, Field};
+use self::rows::{Blanks, Lessons, RowReader};
+use self::sample::Hints;
+use self::words::is_missing_word;
 use super::cells::{CellColumn, CellType};
-use super::chunks::{Chunk, Chunks, after_last_line, chunk_bytes_for, count_line_ends};
+use super::chunks::{CHUNK_BYTES, Chunk, Chunks, after_last_line, chunk_bytes_for, count_line_ends};
 use super::evidence::{Evidence, Judge, Place, may_be_wrong_guess};
 use super::quote;
 use crate::error::{InFile, ensure, err};
-use crate::formats::ImportOptions;
 use crate::formats::import::Importer;
-use crate::formats::limits::MAX_PADDING;
 use crate::formats::pipeline::{flatten, map_in_order};
 use crate::formats::plan::{Need, Plan};
 use crate::formats::sink::Sink;
 use crate::formats::source::Source;
+use crate::formats::{Format, ImportOptions};
 use crate::{Batch, Error, Progress, Result};
-
-/// Whether a cell in a column of numbers stands for a missing value.
-#[inline]
-fn is_missing_word(cell: &[u8]) -> bool {
-    const WORDS: [&[u8]; 9] = [b"na", b"n/a", b"nan", b"null", b"none", b"#n/a", b"<na>", b"\\n", b"-nan"];
-    cell.len() <= 4
-        && cell
-            .last()
-            .is_none_or(|last| !last.is_ascii_digit() && WORDS.iter().any(|word| cell.eq_ignore_ascii_case(word)))
-}
 
 #[cold]
 fn advise_null(error: Error) -> Error {
@@ -45,6 +41,7 @@ pub(crate) struct CsvImporter<'a> {
     options: &'a ImportOptions,
     /// The types come from the first chunk alone.
     is_guessing: bool,
+    lessons: Lessons,
 }
 
 /// One file's layout, and where it keeps the columns that the plan needs.
@@ -57,14 +54,63 @@ struct Table<'a> {
 /// The rows of a chunk, and what is worth a notice in it.
 struct Converted {
     batch: Batch,
-    bare_rows: Vec<u64>,
+    blanks: Blanks,
     total: Option<Error>,
+}
+
+/// Writes one file's rows. Rows without values wait until it is known whether they only pad the file's end.
+struct FileOutput<'a> {
+    table: Arc<Table<'a>>,
+    plan: &'a Plan,
+    types: &'a [CellType],
+    blanks: Blanks,
+    total: Option<Error>,
+}
+
+impl<'a> FileOutput<'a> {
+    fn new(table: Arc<Table<'a>>, plan: &'a Plan, types: &'a [CellType], sink: &mut Sink<'_>) -> Self {
+        for notice in &table.layout.notices {
+            sink.notices().add(notice.clone().in_file(&table.source.path));
+        }
+        Self { table, plan, types, blanks: Blanks::default(), total: None }
+    }
+
+    fn write(&mut self, converted: Converted, sink: &mut Sink<'_>) -> Result<()> {
+        if converted.batch.rows() > 0 {
+            let rows = self.blanks.release();
+            self.write_missing(rows, sink)?;
+            self.total = converted.total;
+        }
+        self.blanks.extend(converted.blanks);
+        sink.write_from(&self.table.source.path, &converted.batch)
+    }
+
+    fn finish(&mut self, sink: &mut Sink<'_>, options: &ImportOptions) -> Result<()> {
+        let (kept, skipped) = std::mem::take(&mut self.blanks).settle(options);
+        for notice in self.total.take().into_iter().chain(skipped) {
+            sink.notices().add(notice.in_file(&self.table.source.path));
+        }
+        self.write_missing(kept, sink)
+    }
+
+    fn write_missing(&self, rows: usize, sink: &mut Sink<'_>) -> Result<()> {
+        let step = (CHUNK_BYTES / self.types.len().max(1)).max(1);
+        (0..rows).step_by(step).try_for_each(|start| {
+            let missing = |&cell_type| {
+                let mut column = CellColumn::new(cell_type, 0);
+                (start..rows.min(start + step)).for_each(|_| column.push_missing());
+                column.finish()
+            };
+            let batch = Batch::new(self.plan.inputs().map(|(name, _)| name).zip(self.types.iter().map(missing)))?;
+            sink.write_from(&self.table.source.path, &batch)
+        })
+    }
 }
 
 impl<'a> Importer for CsvImporter<'a> {
     fn write(&mut self, sink: &mut Sink<'_>) -> Result<()> {
         let (first, _) = self.open(&self.sources[0], &Progress::new())?;
-        let plan = sink.plan(&first.names).in_file(&self.sources[0].path)?;
+        let plan = sink.plan(&first.data_names()).in_file(&self.sources[0].path)?;
         let evidence = self.survey(&plan)?;
         let judge = Judge::new(&evidence, self.options.decimal, first.dialect.delimiter, self.is_guessing);
         let mut types = Vec::new();
@@ -74,49 +120,33 @@ impl<'a> Importer for CsvImporter<'a> {
             ensure!(!is_unknown, Ambiguous, "the first rows have no values");
             types.push(cell_type);
         }
+        if self.lessons.has(Lessons::PLAIN_QUOTES) {
+            sink.notices().add("some quotes do not enclose a field, so all quotes are read as ordinary text");
+        }
 
-        let (mut previous, mut bare_rows, mut last_total) = (None::<Arc<Table<'_>>>, None, None);
         let convert = |(table, chunk): (Arc<Table<'a>>, Chunk)| {
             let converted = self.convert(&table, &chunk, &plan, &types).in_file(&table.source.path)?;
             Ok((table, converted))
         };
-        map_in_order(
-            chunk_bytes_for(types.len()),
-            self.chunks(&plan, &self.options.progress),
-            convert,
-            |(table, converted): (Arc<Table<'_>>, Converted)| {
-                let path = &table.source.path;
-                if !previous.as_ref().is_some_and(|previous| Arc::ptr_eq(previous, &table)) {
-                    let notices = last_total.take().into_iter().chain(table.layout.notices.iter().cloned());
-                    notices.for_each(|notice: Error| sink.notices().add(notice.in_file(path)));
-                }
-                if let Some(&line) = converted.bare_rows.first() {
-                    bare_rows.get_or_insert((Arc::clone(path), line, 0)).2 += converted.bare_rows.len();
-                }
-                if converted.batch.rows() > 0 {
-                    last_total = converted.total.map(|notice| notice.in_file(path));
-                }
-                sink.write_from(path, &converted.batch)?;
-                previous = Some(table);
-                Ok(())
-            },
-        )?;
-        let skipped = bare_rows.map(|(path, line, count)| {
-            let cause = format!("skipped this row without values ({count} in all); --keep-blank-rows keeps them");
-            err!(Ambiguous, "{cause}").in_file(path).at_line(line)
-        });
-        last_total.into_iter().chain(skipped).for_each(|notice| sink.notices().add(notice));
-        Ok(())
+        let mut current = None::<FileOutput<'_>>;
+        let consume = |(table, converted): (Arc<Table<'a>>, Converted)| {
+            if let Some(mut ended) = current.take_if(|output| !Arc::ptr_eq(&output.table, &table)) {
+                ended.finish(sink, self.options)?;
+            }
+            current.get_or_insert_with(|| FileOutput::new(table, &plan, &types, sink)).write(converted, sink)
+        };
+        map_in_order(chunk_bytes_for(types.len()), self.chunks(&plan, &self.options.progress), convert, consume)?;
+        current.map_or(Ok(()), |mut output| output.finish(sink, self.options))
     }
 
     fn can_retry(&mut self, error: &Error) -> bool {
-        std::mem::take(&mut self.is_guessing) && may_be_wrong_guess(error)
+        self.lessons.learn() || (std::mem::take(&mut self.is_guessing) && may_be_wrong_guess(error))
     }
 }
 
 impl<'a> CsvImporter<'a> {
     pub(crate) fn new(sources: &'a [Source], options: &'a ImportOptions) -> Self {
-        Self { sources, options, is_guessing: true }
+        Self { sources, options, is_guessing: true, lessons: Lessons::default() }
     }
 
     /// A file's layout, and its chunks from the first row of data.
@@ -127,12 +157,40 @@ impl<'a> CsvImporter<'a> {
             let some_lines = |text: &[u8]| {
                 after_last_line(text).filter(|_| text.len() > 32 << 20 || count_line_ends(text.trim_ascii()) > 4)
             };
-            let usual_delimiter = if matches!(source.extension().as_str(), "tsv" | "tab") { b'\t' } else { b',' };
-            let layout = Layout::find(chunks.peek(some_lines)?, line, usual_delimiter, self.options)?;
+            chunks.long_record_advice = "if a quote is left open, see --no-quotes";
+            let hints = self.hints_for(source);
+            let mut layout = Layout::find(chunks.peek(some_lines)?, line, hints, self.options)?;
+            if layout.dialect.has_quotes != hints.dialect.has_quotes {
+                self.lessons.note(Lessons::PLAIN_QUOTES);
+                return Err(err!(Malformed, "the quotes here do not enclose fields; pass --no-quotes"));
+            }
+            let keeps_index = self.lessons.has(Lessons::INDEX_IS_DATA);
+            layout.index_columns.retain(|&column| !keeps_index && !self.options.mentions(&layout.names[column]));
+            if let Some(name) = layout.index_columns.first().map(|&column| &layout.names[column]) {
+                let cause = "left out the unnamed column of integers at the left, which is an index of rows";
+                layout.notices.push(err!(Ambiguous, "{cause}; --columns '{name},*' keeps it"));
+            }
             chunks.take(layout.preamble);
             Ok((layout, chunks))
         };
         open().in_file(&source.path)
+    }
+
+    fn hints_for(&self, source: &Source) -> Hints {
+        let extension = source.extension();
+        let stated_quotes = self.options.has_quotes.or(self.lessons.has(Lessons::PLAIN_QUOTES).then_some(false));
+        let dialect = Dialect {
+            delimiter: if matches!(extension.as_str(), "tsv" | "tab") { b'\t' } else { b',' },
+            has_quotes: stated_quotes.unwrap_or(true),
+            escape: self.options.escape.unwrap_or('"') as u8,
+            is_padded: false,
+        };
+        Hints {
+            dialect,
+            stated_delimiter: self.options.delimiter.map(|delimiter| delimiter as u8),
+            doubts_quotes: stated_quotes.is_none(),
+            is_named_as_table: Format::of_extension(&extension) == Some(Format::Csv),
+        }
     }
 
     /// Every file's chunks. A file without rows gives one empty chunk.
@@ -140,13 +198,13 @@ impl<'a> CsvImporter<'a> {
         let chunks_of = move |source: &'a Source| -> Result<_> {
             let (layout, mut chunks) = self.open(source, progress)?;
             chunks.chunk_bytes = chunk_bytes_for(plan.inputs().len());
-            plan.check_names(&layout.names).in_file(&source.path)?;
+            plan.check_names(&layout.data_names()).in_file(&source.path)?;
             let by_name: HashMap<&str, usize> = layout.names.iter().map(String::as_str).zip(0..).collect();
             let positions = plan.inputs().map(|(name, _)| by_name[name]).collect();
             let dialect: Dialect = layout.dialect;
             let table = Arc::new(Table { source, layout, positions });
             let mut chunks = chunks.rest(move |text| dialect.after_last_record(text));
-            let first = chunks.next().unwrap_or(Ok(Chunk { bytes: Vec::new(), first_line: 1, line_ends: 0 }));
+            let first = chunks.next().unwrap_or(Ok(Chunk::default()));
             Ok([first]
                 .into_iter()
                 .chain(chunks)
@@ -160,7 +218,7 @@ impl<'a> CsvImporter<'a> {
         let blank = || vec![Evidence::default(); plan.inputs().len()];
         let examine = |(table, chunk): (Arc<Table<'_>>, Chunk)| {
             let (mut columns, path) = (blank(), &table.source.path);
-            let examined = self.for_each_row(&table, &chunk, |fields, line| {
+            let examined = self.rows_of(&table).for_each(&chunk, |fields, line| {
                 for (seen, &position) in columns.iter_mut().zip(&table.positions) {
                     match fields[position].raw.trim_ascii() {
                         cell if self.is_stated_null(cell) => {}
@@ -185,7 +243,7 @@ impl<'a> CsvImporter<'a> {
         let capacity = (chunk.line_ends as usize + 1).min(chunk.bytes.len() / types.len().max(1));
         let mut columns: Vec<_> = types.iter().map(|&cell_type| CellColumn::new(cell_type, capacity)).collect();
         let (mut scratch, mut last_row) = (Vec::new(), (Field::EMPTY, 0));
-        let bare_rows = self.for_each_row(table, chunk, |fields, line| {
+        let blanks = self.rows_of(table).for_each(chunk, |fields, line| {
             for (column, &position) in columns.iter_mut().zip(&table.positions) {
                 let (field, is_text) = (fields[position], column.is_text());
                 let cell = if is_text { field.text(&mut scratch) } else { field.raw.trim_ascii() };
@@ -208,63 +266,11 @@ impl<'a> CsvImporter<'a> {
             err!(Ambiguous, "the last row, {}, is stored as data; --skip-footer 1 drops it", quote(label)).at_line(line)
         });
         let batch = Batch::new(plan.inputs().map(|(name, _)| name).zip(columns.into_iter().map(CellColumn::finish)))?;
-        Ok(Converted { batch, bare_rows, total })
+        Ok(Converted { batch, blanks, total })
     }
 
-    /// Visits each row with at least as many fields as there are columns. Returns the lines of rows without values.
-    #[inline]
-    fn for_each_row<'c>(
-        &self,
-        table: &Table<'_>,
-        chunk: &'c Chunk,
-        mut visit: impl FnMut(&[Field<'c>], u64) -> Result<()>,
-    ) -> Result<Vec<u64>> {
-        chunk.check_utf8()?;
-        let (width, mut bare_rows) = (table.layout.names.len(), Vec::new());
-        let mut records = Records::new(&chunk.bytes, chunk.first_line, table.layout.dialect);
-        let mut padding = 0;
-        while records.advance()? {
-            let (fields, line) = (&mut records.fields, records.line);
-            if fields.iter().all(|field| field.is_blank()) {
-                let is_empty_line = fields.len() == 1 && !records.has_quoted_field;
-                let is_row = width == 1 && fields.len() == 1 && !is_empty_line;
-                if !is_row && !(self.options.keeps_blank_rows && (width == 1 || !is_empty_line)) {
-                    // Under a single column, an empty line may be a missing value.
-                    bare_rows.extend((!is_empty_line || width == 1).then_some(line));
-                    continue;
-                }
-            }
-            if fields.len() != width {
-                padding += width.saturating_sub(fields.len());
-                self.fit(fields, width, padding).map_err(|error| error.at_line(line))?;
-            }
-            visit(fields, line)?;
-        }
-        Ok(bare_rows)
-    }
-
-    /// Pads a short row if that is allowed, and lets blank fields trail a long one.
-    fn fit(&self, fields: &mut Vec<Field<'_>>, width: usize, padding: usize) -> Result<()> {
-        let (count, first) = (fields.len(), fields[0].raw);
-        ensure!(
-            fields.iter().skip(width).all(|field| field.is_blank()),
-            Malformed,
-            "{count} fields where the table has {width}; quote any field that holds the separator, or check --delimiter"
-        );
-        ensure!(
-            count > width || self.options.pads_rows,
-            Malformed,
-            "the row that starts with {} has only {count} of {width} fields; pass --pad-rows if the rest are missing \
-             values, or --skip-footer if it is not data",
-            quote(first)
-        );
-        ensure!(
-            padding <= MAX_PADDING,
-            Limit,
-            "the rows here lack more than {MAX_PADDING} fields in one block of text"
-        );
-        fields.resize(count.max(width), Field::EMPTY);
-        Ok(())
+    fn rows_of<'t>(&'t self, table: &'t Table<'_>) -> RowReader<'t> {
+        RowReader { layout: &table.layout, options: self.options, lessons: &self.lessons }
     }
 
     #[inline]

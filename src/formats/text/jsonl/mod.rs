@@ -1,78 +1,38 @@
-//! JSON Lines: an object on each line. Lists become ragged levels, and nested objects dotted names.
+//! JSON: a row for each object. Lists become ragged levels, and nested objects dotted names.
 
 mod builder;
+mod framing;
+mod lone_object;
 mod shape;
+mod syntax;
 
-use jiter::{Jiter, JiterError, Peek};
+use jiter::Peek;
 
 use self::builder::{Builder, Types};
-use self::shape::Shape;
-use super::chunks::{CHUNK_BYTES, Chunk, line_chunks};
+use self::framing::Framing;
+use self::lone_object::LoneObject;
+use self::shape::{Fields, Kind, Shape};
+use self::syntax::mend_surrogates;
+use super::chunks::{CHUNK_BYTES, Chunk, Chunks, count_line_ends};
 use super::evidence::{Evidence, Judge, Place, may_be_wrong_guess};
-use super::quote;
 use crate::error::{InFile, ensure, err};
-use crate::formats::ImportOptions;
 use crate::formats::import::Importer;
-use crate::formats::pipeline::map_in_order;
+use crate::formats::limits::MAX_PADDING;
+use crate::formats::pipeline::{flatten, map_in_order};
 use crate::formats::plan::Need;
 use crate::formats::sink::Sink;
 use crate::formats::source::Source;
-use crate::{Batch, Error, Result};
+use crate::formats::{Format, ImportOptions};
+use crate::{Batch, Error, Progress, Result};
 
-enum Fault {
-    Syntax(Box<JiterError>),
-    Value(Error),
+/// Whole objects of one file.
+struct Objects<'a> {
+    source: &'a Source,
+    framing: Framing,
+    chunk: Chunk,
 }
 
-type Parsed<T> = Result<T, Fault>;
-
-impl From<JiterError> for Fault {
-    #[cold]
-    fn from(error: JiterError) -> Self {
-        Self::Syntax(Box::new(error))
-    }
-}
-
-impl From<Error> for Fault {
-    fn from(error: Error) -> Self {
-        Self::Value(error)
-    }
-}
-
-/// A number or a truth value as it is written, so that an integer never passes through a float.
-#[inline]
-fn scalar<'a>(json: &'a mut Jiter<'_>, peek: Peek) -> Parsed<&'a [u8]> {
-    Ok(match peek {
-        Peek::True | Peek::False => json.known_bool(peek).map(|truth| if truth { &b"true"[..] } else { b"false" })?,
-        _ => json.known_number_bytes(peek)?,
-    })
-}
-
-/// Hands the object on each line to `visit`.
-fn for_each_object(chunk: &Chunk, mut visit: impl FnMut(&mut Jiter<'_>, u64) -> Parsed<()>) -> Result<()> {
-    chunk.check_utf8()?;
-    for (line, text) in chunk.lines() {
-        // Files that were joined end to end keep their byte-order marks.
-        let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
-        let advice = "JSON Lines has one whole object on each line (`jq -c '.[]'` writes an array that way)";
-        if !text.starts_with(b"{") || text == b"{" {
-            return Err(err!(Malformed, "{} is not an object; {advice}", quote(text)).at_line(line));
-        }
-        // Python's json module writes NaN and Infinity.
-        let mut json = Jiter::new(text).with_allow_inf_nan();
-        match visit(&mut json, line).and_then(|()| Ok(json.finish()?)) {
-            Ok(()) => {}
-            Err(Fault::Value(error)) => return Err(error.at_line(line)),
-            Err(Fault::Syntax(error)) => {
-                let character = String::from_utf8_lossy(&text[..error.index.min(text.len())]).chars().count() + 1;
-                return Err(
-                    err!(Malformed, "invalid JSON at character {character}: {}", error.error_type).at_line(line)
-                );
-            }
-        }
-    }
-    Ok(())
-}
+type ChunkStream = Box<dyn Iterator<Item = Result<Chunk>> + Send>;
 
 pub(crate) struct JsonImporter<'a> {
     sources: &'a [Source],
@@ -86,34 +46,83 @@ impl<'a> JsonImporter<'a> {
         Self { sources, options, is_guessing: true }
     }
 
+    fn objects(&self, progress: &Progress) -> impl Iterator<Item = Result<Objects<'a>>> + Send {
+        let objects_of = move |source: &'a Source| {
+            let (framing, chunks) = self.open(source, progress).in_file(&source.path)?;
+            Ok(chunks.map(move |chunk| Ok(Objects { source, framing, chunk: chunk.in_file(&source.path)? })))
+        };
+        self.sources.iter().flat_map(move |source| flatten(objects_of(source)))
+    }
+
+    fn open(&self, source: &Source, progress: &Progress) -> Result<(Framing, ChunkStream)> {
+        let mut chunks = Chunks::open(source, self.options, progress)?;
+        chunks.long_record_advice = "write a row for each object, as orient=\"records\" does in pandas";
+        let framing = Framing::of(chunks.peek(|text| Some(text.len()).filter(|_| text.trim_ascii().len() > 1))?);
+        let mut chunks = chunks.rest(move |text| framing.cut(text)).peekable();
+        let Some(mut first) = chunks.next().transpose()? else { return Ok((framing, Box::new(chunks))) };
+        if framing == Framing::Array {
+            first.bytes.iter_mut().filter(|byte| **byte == b'[').take(1).for_each(|bracket| *bracket = b',');
+        } else if chunks.peek().is_none() {
+            // pandas ends a file with a line end only if it writes JSON Lines.
+            let is_named_as_lines = Format::of_extension(&source.extension()).is_some();
+            let is_line = is_named_as_lines && framing == Framing::Lines && first.line_ends > 0;
+            match LoneObject::parse(&first).filter(|_| !is_line) {
+                Some(object) if object.is_by_column() => {
+                    return Ok((Framing::Indented, Box::new(object.into_rows().map(Ok))));
+                }
+                Some(object) if !is_named_as_lines && self.options.format.is_none() => object.check_is_a_row()?,
+                _ => {}
+            }
+        }
+        Ok((framing, Box::new([Ok(first)].into_iter().chain(chunks))))
+    }
+
     fn survey(&self) -> Result<Shape> {
-        let examine = |(source, chunk): (&'a Source, Chunk)| {
-            let (mut shape, path) = (Shape::Unknown, &source.path);
-            for_each_object(&chunk, |json, line| shape.observe(json, Peek::Object, Place { path, line }, 0))
-                .in_file(path)?;
-            Ok((shape, Place { path, line: chunk.first_line }))
+        let examine = |Objects { source, framing, mut chunk }: Objects<'a>| {
+            let path = &source.path;
+            let mut shape = Shape::default();
+            mend_surrogates(&mut chunk.bytes);
+            let observed = framing
+                .for_each_object(&chunk, |json, line| shape.observe(json, Peek::Object, Place { path, line }, 0));
+            observed.in_file(path).map(|()| (shape, path))
         };
         let (progress, count) = self.options.survey_extent(self.sources, self.is_guessing);
-        let mut shape = Shape::Unknown;
-        map_in_order(
-            CHUNK_BYTES,
-            line_chunks(self.sources, self.options, &progress).take(count),
-            examine,
-            |(later, place)| {
-                shape.merge(later, place);
-                Ok(())
-            },
-        )?;
+        let mut shape = Shape::default();
+        map_in_order(CHUNK_BYTES, self.objects(&progress).take(count), examine, |(later, path)| {
+            shape.merge(later, path);
+            Ok(())
+        })?;
         Ok(shape)
     }
 }
 
-impl Importer for JsonImporter<'_> {
+/// The rows of a chunk, and the line of the first half emoji in it.
+fn convert(objects: &mut Objects<'_>, fields: &Fields, types: &Types) -> Result<(Batch, Option<u64>)> {
+    let Objects { framing, chunk, .. } = objects;
+    let mended = mend_surrogates(&mut chunk.bytes).map(|at| chunk.first_line + count_line_ends(&chunk.bytes[..at]));
+    let mut root = Builder::root(fields, types);
+    // Counting first is what lets sparse keys be refused before their missing values take any memory.
+    if root.most_padding(&chunk.bytes) > MAX_PADDING {
+        let mut padding = 0;
+        framing.for_each_object(chunk, |json, _| {
+            padding += root.padding_of(json, Peek::Object)?;
+            if padding > MAX_PADDING {
+                let cause = format!("the rows here lack more than {MAX_PADDING} keys in one block of text");
+                return Err(err!(Limit, "{cause}; pick the columns you need with --columns").into());
+            }
+            Ok(())
+        })?;
+    }
+    framing.for_each_object(chunk, |json, _| root.push(json, Peek::Object))?;
+    Ok((Batch::new(root.finish()?)?, mended))
+}
+
+impl<'a> Importer for JsonImporter<'a> {
     fn write(&mut self, sink: &mut Sink<'_>) -> Result<()> {
         let first_path = &self.sources[0].path;
-        let fields = match self.survey()? {
-            Shape::Object(fields) => fields,
-            Shape::Unstorable(error) => return Err(error),
+        let fields = match self.survey()?.kind {
+            Kind::Object(fields) => fields,
+            Kind::Unstorable(error) => return Err(error),
             _ => return Err(err!(UnknownName, "there are no columns: the file is empty").in_file(first_path)),
         };
         let mut leaves = Vec::new();
@@ -122,26 +131,35 @@ impl Importer for JsonImporter<'_> {
         ensure!(!names.is_empty() || !self.is_guessing, UnknownName, "the first rows have no keys");
         let plan = sink.plan(&names).in_file(first_path)?;
         let mut types = Types::new();
-        for (name, shape) in leaves {
+        for (name, kind) in leaves {
             let Some(need) = plan.need(&name) else { continue };
             let mut decide = |seen| Judge::PLAIN.decide(&name, seen, need, sink.notices());
             let nothing = Evidence::default();
-            let cell_type = match shape {
-                Shape::Unstorable(error) => return Err(error.clone().in_column(&name)),
-                Shape::Scalar(seen) => Some(decide(seen)?),
+            let cell_type = match kind {
+                Kind::Unstorable(error) if need != Need::Text => {
+                    let remedy = "keep it as JSON text with --text, or leave it out with --columns";
+                    return Err(error.clone().with_advice(remedy).in_column(&name));
+                }
+                Kind::Scalar(seen) => Some(decide(seen)?),
                 _ if matches!(need, Need::Any | Need::Number) => None,
                 _ => Some(decide(&nothing)?),
             };
             types.insert(name, cell_type);
         }
 
-        let convert = |(source, chunk): (&Source, Chunk)| {
-            let (mut root, mut padding) = (Builder::root(&fields, &types), 0);
-            for_each_object(&chunk, |json, _| root.push(json, Peek::Object, &mut padding)).in_file(&source.path)?;
-            root.finish().and_then(Batch::new).in_file(&source.path).map(|batch| (source.path.clone(), batch))
+        let convert = |mut objects: Objects<'a>| {
+            let path = &objects.source.path;
+            Ok((path, convert(&mut objects, &fields, &types).in_file(path)?))
         };
-        let chunks = line_chunks(self.sources, self.options, &self.options.progress);
-        map_in_order(CHUNK_BYTES, chunks, convert, |(path, batch)| sink.write_from(&path, &batch))
+        let mut has_told = false;
+        map_in_order(CHUNK_BYTES, self.objects(&self.options.progress), convert, |(path, (batch, mended))| {
+            if let Some(line) = mended.filter(|_| !std::mem::replace(&mut has_told, true)) {
+                let cause =
+                    "half of a surrogate pair, such as a cut emoji, becomes U+FFFD here and wherever else it occurs";
+                sink.notices().add(err!(Ambiguous, "{cause}").in_file(path).at_line(line));
+            }
+            sink.write_from(path, &batch)
+        })
     }
 
     fn can_retry(&mut self, error: &Error) -> bool {

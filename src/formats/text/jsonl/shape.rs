@@ -1,24 +1,33 @@
 //! What the values under one key look like.
 
 use std::collections::HashMap;
+use std::path::Path;
+use std::sync::Arc;
 
 use jiter::{Jiter, Peek};
 
 use super::super::evidence::{Evidence, Place};
-use super::{Parsed, scalar};
+use super::syntax::{Parsed, scalar};
 use crate::Error;
 use crate::error::err;
 use crate::formats::limits::{MAX_COLUMNS, MAX_NESTING};
 
 #[derive(Debug, Default)]
-pub(super) enum Shape {
+pub(super) struct Shape {
+    pub(super) kind: Kind,
+    /// Where the first value of this kind is.
+    line: u64,
+}
+
+#[derive(Debug, Default)]
+pub(super) enum Kind {
     /// Only nulls so far.
     #[default]
     Unknown,
     Scalar(Box<Evidence>),
     List(Box<Shape>),
     Object(Fields),
-    /// No column can hold the values. This is an error only if the column is wanted.
+    /// A column can hold the values only as JSON text. This is an error if the column is wanted as anything else.
     Unstorable(Error),
 }
 
@@ -42,36 +51,48 @@ impl Fields {
         self.position(key, likely).or_else(|| {
             let position = Some(self.entries.len()).filter(|&count| count < MAX_COLUMNS)?;
             self.positions.insert(key.to_owned(), position);
-            self.entries.push((key.to_owned(), Shape::Unknown));
+            self.entries.push((key.to_owned(), Shape::default()));
             Some(position)
         })
     }
 }
 
+impl Kind {
+    /// Whether there has been no value but `NaN`, which pandas writes for a missing value of any kind.
+    fn is_open(&self) -> bool {
+        matches!(self, Self::Unknown) || matches!(self, Self::Scalar(seen) if seen.is_blank())
+    }
+}
+
 impl Shape {
     pub(super) fn observe(&mut self, json: &mut Jiter<'_>, peek: Peek, place: Place<'_>, depth: usize) -> Parsed<()> {
-        let located = |error: Error| Self::Unstorable(error.in_file(place.path).at_line(place.line));
+        let located = |error: Error| Kind::Unstorable(error.in_file(place.path).at_line(place.line));
         if peek == Peek::Null {
             return Ok(json.known_null()?);
         }
-        if let Self::Unknown = self {
-            *self = match peek {
-                _ if depth > MAX_NESTING => located(err!(Limit, "values nest deeper than the limit of {MAX_NESTING}")),
-                Peek::Array => Self::List(Box::default()),
-                Peek::Object => Self::Object(Fields::default()),
-                _ => Self::Scalar(Box::default()),
-            };
+        if self.kind.is_open() {
+            self.line = place.line;
+            match peek {
+                _ if depth > MAX_NESTING => {
+                    self.kind = located(err!(Limit, "values nest deeper than the limit of {MAX_NESTING}"));
+                }
+                Peek::Array => self.kind = Kind::List(Box::default()),
+                Peek::Object => self.kind = Kind::Object(Fields::default()),
+                _ if matches!(self.kind, Kind::Unknown) => self.kind = Kind::Scalar(Box::default()),
+                _ => {}
+            }
         }
-        match (&mut *self, peek) {
-            (Self::List(item), Peek::Array) => {
+        match (&mut self.kind, peek) {
+            (Kind::List(item), Peek::Array) => {
                 let mut next = json.known_array()?;
                 while let Some(peek) = next {
                     item.observe(json, peek, place, depth + 1)?;
                     next = json.array_step()?;
                 }
             }
-            (Self::Object(fields), Peek::Object) => {
-                let (mut next, mut is_full) = (json.known_object()?.map(|key| fields.admit(key, 0)), false);
+            (Kind::Object(fields), Peek::Object) => {
+                let mut next = json.known_object()?.map(|key| fields.admit(key, 0));
+                let mut is_full = false;
                 while let Some(position) = next {
                     let peek = json.peek()?;
                     match position {
@@ -81,58 +102,60 @@ impl Shape {
                     next = json.next_key()?.map(|key| fields.admit(key, position.map_or(0, |position| position + 1)));
                 }
                 if is_full {
-                    *self = located(too_many_keys());
+                    self.kind = located(too_many_keys());
                 }
             }
-            (Self::Scalar(seen), Peek::String) => seen.observe_text(json.known_str()?.as_bytes(), place),
-            (Self::Scalar(seen), _) if peek != Peek::Array && peek != Peek::Object => {
+            (Kind::Scalar(seen), Peek::NaN) => json.known_skip(peek).map(|()| seen.observe_nan())?,
+            (Kind::Scalar(seen), Peek::String) => seen.observe_text(json.known_str()?.as_bytes(), place),
+            (Kind::Scalar(seen), _) if peek != Peek::Array && peek != Peek::Object => {
                 seen.observe(scalar(json, peek)?, place);
             }
-            (Self::Unstorable(_), _) => json.known_skip(peek)?,
+            (Kind::Unstorable(_), _) | (_, Peek::NaN) => json.known_skip(peek)?,
             _ => {
                 json.known_skip(peek)?;
-                *self = located(mixed_shapes());
+                self.kind = located(mixed_kinds());
             }
         }
         Ok(())
     }
 
-    /// Adds what a later chunk shows, which starts at `place`.
-    pub(super) fn merge(&mut self, later: Self, place: Place<'_>) {
-        match (&mut *self, later) {
-            (Self::Unstorable(_), _) | (_, Self::Unknown) => {}
-            (Self::Unknown, later) | (_, later @ Self::Unstorable(_)) => *self = later,
-            (Self::Scalar(seen), Self::Scalar(later)) => seen.merge(*later),
-            (Self::List(item), Self::List(later)) => item.merge(*later, place),
-            (Self::Object(fields), Self::Object(later)) => {
+    /// Adds what a later chunk shows, which is from the file `path`.
+    pub(super) fn merge(&mut self, later: Self, path: &Arc<Path>) {
+        let line = later.line;
+        match (&mut self.kind, later.kind) {
+            (Kind::Unstorable(_), _) | (_, Kind::Unknown) => {}
+            (Kind::Scalar(seen), Kind::Scalar(later)) => seen.merge(*later),
+            (own, kind) if own.is_open() || matches!(kind, Kind::Unstorable(_)) => *self = Self { kind, line },
+            (_, kind) if kind.is_open() => {}
+            (Kind::List(item), Kind::List(later)) => item.merge(*later, path),
+            (Kind::Object(fields), Kind::Object(later)) => {
                 for (key, shape) in later.entries {
                     let Some(position) = fields.admit(&key, 0) else {
-                        return *self = Self::Unstorable(too_many_keys().in_file(place.path));
+                        return self.kind = Kind::Unstorable(too_many_keys().in_file(path));
                     };
-                    fields.entries[position].1.merge(shape, place);
+                    fields.entries[position].1.merge(shape, path);
                 }
             }
-            // Converting finds the line, so the earlier shape can stand.
-            _ => {}
+            _ => self.kind = Kind::Unstorable(mixed_kinds().in_file(path).at_line(line)),
         }
     }
 
     /// The columns under this shape, which is named `name`.
-    pub(super) fn leaves<'a>(&'a self, name: &str, found: &mut Vec<(String, &'a Self)>) {
-        match self {
-            Self::List(item) => item.leaves(name, found),
-            Self::Object(fields) => {
+    pub(super) fn leaves<'a>(&'a self, name: &str, found: &mut Vec<(String, &'a Kind)>) {
+        match &self.kind {
+            Kind::List(item) => item.leaves(name, found),
+            Kind::Object(fields) => {
                 fields.entries.iter().for_each(|(key, shape)| shape.leaves(&format!("{name}.{key}"), found));
             }
-            _ => found.push((name.to_owned(), self)),
+            kind => found.push((name.to_owned(), kind)),
         }
     }
 }
 
-pub(super) fn mixed_shapes() -> Error {
-    err!(TypeMismatch, "a column cannot mix lists, objects and single values; leave it out with --columns")
+pub(super) fn mixed_kinds() -> Error {
+    err!(TypeMismatch, "a column cannot mix lists, objects and single values")
 }
 
 fn too_many_keys() -> Error {
-    err!(Limit, "more keys than the limit of {MAX_COLUMNS} columns; leave the object out with --columns")
+    err!(Limit, "more keys than the limit of {MAX_COLUMNS} columns")
 }
