@@ -4,6 +4,7 @@ import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,8 @@ from ._columns import Binary, Masked, Ragged, SparseIndices, Text
 from ._dtypes import exact_array, tag_of
 from ._meanings import bare, meaning_of
 from ._native import Column, Meaning
+
+_ROWS_AT_ONCE = 4096
 
 
 @dataclass(frozen=True)
@@ -68,8 +71,9 @@ def is_untyped(dataset: _native.Dataset, name: str) -> bool:
     _, _, tag, shape, depth, nullable, *_ = column.fields()[0]
     if shape or tag != tag_of(np.dtype("f8")) or not (nullable or depth) or not dataset.rows:
         return False
-    pages = column.scan(0, dataset.rows, 8 * PIECE_BYTES)
-    return not any(np.ma.count(values(page[name])) for page in pages)
+    # The first row mostly settles it.
+    ends = chain([0], range(1, dataset.rows, _ROWS_AT_ONCE), [dataset.rows])
+    return not any(np.ma.count(values(column.read(start, stop)[name])) for start, stop in pairwise(ends))
 
 
 def sparse_columns(matrix: Any, prefix: str = "") -> dict[str, Ragged]:

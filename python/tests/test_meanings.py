@@ -232,10 +232,27 @@ def test_a_column_with_values_keeps_its_type(store):
         store(column([None], pa.float64()), column([0.5]), column(["a"]))
 
 
-@pytest.mark.parametrize("format", FILE_WRITERS)
-def test_a_struct_that_a_file_knows_nothing_of(tmp_path, format):
-    shards = [column([None]), column([{"a": 1, "b": "x"}]), column([None])]
-    assert values(stored(format, tmp_path, shards)) == {"c.a": [None, 1, None], "c.b": [None, "x", None]}
+def test_structs_that_a_shard_knows_nothing_of(store):
+    blank = pa.table({"c": [None], "spans": [[]], "user": [{"id": 1, "home": None}], "last": [0]})
+    user = {"id": 2, "home": {"city": "Oslo"}}
+    full = pa.table({"c": [{"a": 0.5, "b": "x"}], "spans": [[{"at": 3, "tag": "y"}]], "user": [user], "last": [1]})
+    assert values(store(blank, full, blank)) == {
+        "c.a": [None, 0.5, None],
+        "c.b": [None, "x", None],
+        "spans.at": [[], [3], []],
+        "spans.tag": [[], ["y"], []],
+        "user.id": [1, 2, 1],
+        "user.home.city": [None, "Oslo", None],
+        "last": [0, 1, 0],
+    }
+    for shards in permutations([column([0.5, None]), column([{"a": 0.5}])]):
+        with pytest.raises(resview.SchemaError, match='column "c'):
+            store(*shards)
+
+
+def test_rows_larger_than_a_copy_reads_ahead(path):
+    large = np.zeros((1, 80 << 20), "u1")
+    assert write(path, {"x": large, "c": [None]}, {"x": large, "c": ["a"]})["c"].tolist() == [None, "a"]
 
 
 def test_text_without_values_can_be_cast(tmp_path):

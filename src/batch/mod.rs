@@ -3,6 +3,7 @@
 mod builder;
 mod categories;
 mod column;
+pub(crate) mod dotted;
 pub(crate) mod integers;
 mod logical;
 pub(crate) mod reconcile;

@@ -9,6 +9,7 @@
 
 use std::sync::Arc;
 
+use super::dotted::{holder, spread};
 use super::vocabulary::{Vocabulary, as_text};
 use super::{Batch, Column, Field, LogicalType, Schema, times};
 use crate::error::err;
@@ -162,6 +163,9 @@ impl Reconciler {
 
     /// A reconciler whose schema suits the rows so far and these too, if this one's does not.
     pub(crate) fn widened(&self, batch: &Batch, refine: Refine) -> Result<Option<Self>> {
+        if let Some(spread) = self.with_members(batch)? {
+            return Ok(Some(spread.widened(batch, refine)?.unwrap_or(spread)));
+        }
         let wider = batch.columns().enumerate().filter_map(|(place, (name, column))| {
             let position = self.position(place, name)?;
             Some((position, wider(&self.schema.fields()[position], self.contents[position], column, refine)?))
@@ -179,6 +183,21 @@ impl Reconciler {
             leaves_categories: self.leaves_categories,
             ..Self::new(schema)
         }))
+    }
+
+    /// A reconciler with the batch's `user.id` and `user.name` in place of a `user` that has had no values.
+    fn with_members(&self, batch: &Batch) -> Result<Option<Self>> {
+        if batch.columns().enumerate().all(|(place, (name, _))| self.position(place, name).is_some()) {
+            return Ok(None);
+        }
+        let Some(schema) = spread(&self.schema()?, &Schema::of(batch)?)? else { return Ok(None) };
+        let contents = schema.fields().iter().map(|field| {
+            let outer = holder(&self.schema, field.name())?;
+            let contents = self.contents[self.schema.find(outer.name())?];
+            (outer.name == field.name || matches!(contents, Contents::Blank(_))).then_some(contents)
+        });
+        let contents: Option<Vec<Contents>> = contents.collect();
+        Ok(contents.map(|contents| Self { contents, leaves_categories: self.leaves_categories, ..Self::new(schema) }))
     }
 
     /// The column's position in the schema. It is mostly its `place` in the batch.
@@ -227,6 +246,24 @@ impl Reconciler {
             Conversion::Decode => as_text(column),
         }
     }
+}
+
+/// The batch with a `user` that has no values repeated as the schema's `user.id` and `user.name`, if it has such.
+pub(crate) fn with_members(batch: &Batch, schema: &Schema) -> Result<Option<Batch>> {
+    let is_in_place = |((name, _), field): ((&str, &Column), &Field)| name == field.name();
+    if batch.columns().zip(schema.fields()).all(is_in_place) {
+        return Ok(None);
+    }
+    let own = Schema::of(batch)?;
+    let Some(spread) = spread(&own, schema)? else { return Ok(None) };
+    let columns: Vec<&Column> = batch.columns().map(|(_, column)| column).collect();
+    let members = spread.fields().iter().map(|field| {
+        let outer = holder(&own, field.name())?;
+        let column = columns[own.find(outer.name())?];
+        let fits = outer.name == field.name || matches!(Contents::of(column), Contents::Blank(_));
+        fits.then(|| (Arc::clone(&field.name), column.clone()))
+    });
+    Ok(members.collect::<Option<_>>().map(|columns| Batch::from_parts(batch.rows(), columns)))
 }
 
 /// The field in which to store `column` beside those of a dataset's `field`: of its type, if it can be converted.
@@ -283,7 +320,7 @@ fn check_names_match(column: &Column, field: &Field) -> Result<()> {
         let error = err!(
             SchemaMismatch,
             "the rows are categories, but the dataset holds {}, which has no names to match theirs to; \
-             if the codes agree, write them as plain integers",
+             if the codes agree, write them as plain integers, without the table's metadata",
             field.type_name()
         );
         return Err(error.in_column(field.name()));

@@ -4,13 +4,14 @@ use std::ops::{Deref, DerefMut};
 use std::path::{Path, PathBuf};
 
 use super::directory::{arranged_like, has_same_type};
-use super::{Dataset, Field, IoMode, OpenOptions, ScanOptions, Schema, WriteOptions};
-use crate::batch::reconcile::{Contents, Reconciler, Refine, adopted, keeps_names, retyped};
+use super::{Dataset, Field, IoMode, OpenOptions, Scan, ScanOptions, Schema, WriteOptions};
+use crate::batch::dotted::{holder, spread};
+use crate::batch::reconcile::{Contents, Reconciler, Refine, adopted, keeps_names, retyped, with_members};
 use crate::disk::StagedFile;
 use crate::error::{InFile, ensure};
 use crate::file::{FileSummary, FileWriter};
 use crate::sys::{self, Audience};
-use crate::{Batch, Result};
+use crate::{Batch, ErrorKind, Result};
 
 /// What a copy reads ahead of its writer.
 const COPY_BUDGET: usize = 32 << 20;
@@ -55,6 +56,9 @@ impl TypedWriter {
 
     pub(super) fn write(&mut self, batch: &Batch) -> Result<()> {
         self.check_complete()?;
+        let known = self.file.schema().or(self.existing.as_ref());
+        let spread = known.map(|schema| with_members(batch, schema)).transpose().in_file(self.path())?.flatten();
+        let batch = spread.as_ref().unwrap_or(batch);
         if self.reconciler.is_none() {
             self.start(Schema::of(batch).in_file(self.path())?, batch)?;
         } else if let Some(wider) = self.widened(batch).in_file(self.path())? {
@@ -78,7 +82,7 @@ impl TypedWriter {
         for (key, value) in source.metadata()? {
             self.file.set_metadata(key, value)?;
         }
-        for page in source.scan(&ScanOptions::new().memory_budget(COPY_BUDGET))? {
+        for page in pages(source) {
             self.write(&page?)?;
         }
         for info in source.arrays()? {
@@ -118,7 +122,12 @@ impl TypedWriter {
 
     /// The columns in the dataset's order. They must have its types, except where it has no values yet.
     fn arranged(&self, schema: &Schema) -> Result<Schema> {
-        let Some(mut expected) = self.existing.clone() else { return Ok(schema.clone()) };
+        let Some(existing) = &self.existing else { return Ok(schema.clone()) };
+        // Only a column that may be missing can turn out to be a struct. The commit sees whether it always is.
+        let may_spread = |spread: &Schema| {
+            spread.fields().iter().all(|field| existing.find(field.name()).is_some() || may_be_blank(field))
+        };
+        let mut expected = spread(existing, schema)?.filter(may_spread).unwrap_or_else(|| existing.clone());
         for field in schema.fields() {
             let Some(position) = expected.find(field.name()) else { continue };
             if self.yields(&expected.fields()[position], field)? {
@@ -130,8 +139,7 @@ impl TypedWriter {
 
     /// Whether a column of the dataset has no values, and so takes the other type that `own` has.
     fn yields(&self, theirs: &Field, own: &Field) -> Result<bool> {
-        let may_be_blank = theirs.nullable_levels != 0 || theirs.depth > 0;
-        if !may_be_blank || has_same_type(theirs, own) || keeps_names(theirs, own) {
+        if !may_be_blank(theirs) || has_same_type(theirs, own) || keeps_names(theirs, own) {
             return Ok(false);
         }
         // A part lies in a folder of the dataset's directory.
@@ -180,21 +188,51 @@ impl DerefMut for TypedWriter {
     }
 }
 
+fn may_be_blank(field: &Field) -> bool {
+    field.nullable_levels != 0 || field.depth > 0
+}
+
+/// A scan that reads little ahead, and raises its budget for a page that needs more.
+fn pages(dataset: &Dataset) -> impl Iterator<Item = Result<Batch>> {
+    let mut budget = COPY_BUDGET;
+    let mut row = 0;
+    let mut scan: Option<Scan> = None;
+    std::iter::from_fn(move || {
+        loop {
+            let page = match &mut scan {
+                Some(scan) => scan.next()?,
+                None => match dataset.scan(&ScanOptions::new().rows(row..).memory_budget(budget)) {
+                    Ok(started) => scan.insert(started).next()?,
+                    Err(error) => Err(error),
+                },
+            };
+            match (page, budget.checked_mul(2)) {
+                (Err(error), Some(doubled)) if error.kind() == ErrorKind::Limit => {
+                    budget = doubled;
+                    scan = None;
+                }
+                (page, _) => return Some(page.inspect(|page| row += page.rows() as u64)),
+            }
+        }
+    })
+}
+
 /// Mapped, so that a named array need not fit in memory.
 pub(super) fn open_for_copying(path: &Path) -> Result<Dataset> {
     Dataset::open_with(path, &OpenOptions::new().io(IoMode::Mmap))
 }
 
-/// Reads a column as far as its first value.
+/// Reads a column, or the one that stands for it, as far as its first value.
 pub(super) fn contents_of(dataset: &Dataset, column: &str) -> Result<Contents> {
+    let Some(field) = holder(dataset.schema(), column) else { return Ok(Contents::NoRows) };
+    let column = field.name();
     let mut contents = Contents::NoRows;
-    for page in dataset.select([column])?.scan(&ScanOptions::new().memory_budget(COPY_BUDGET))? {
+    for page in pages(&dataset.select([column])?) {
         contents = contents.max(Contents::of(page?.column(column)?));
         if contents == Contents::Values {
             break;
         }
     }
-    let field = dataset.schema().field(column)?;
     // Without rows, only a mask tells that the type was a guess.
     let masked = (0..=field.depth()).rfind(|&level| field.is_nullable(level));
     Ok(masked.filter(|_| contents == Contents::NoRows).map_or(contents, Contents::Blank))

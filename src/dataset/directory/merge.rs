@@ -35,7 +35,9 @@ pub(super) fn merged(dataset: &Schema, file: &Schema) -> Result<Schema> {
 /// The columns of `new` in the dataset's order. Fails, naming the column, unless they are the dataset's.
 pub(crate) fn arranged_like(dataset: &Schema, new: &Schema) -> Result<Schema> {
     if let Some(extra) = new.fields().iter().find(|field| dataset.field(&field.name).is_err()) {
-        return Err(err!(SchemaMismatch, "the dataset has no such column").in_column(&extra.name));
+        let is_index = extra.name.starts_with("__index_level_");
+        let advice = if is_index { "; it is pandas' index, which `reset_index(drop=True)` removes" } else { "" };
+        return Err(err!(SchemaMismatch, "the dataset has no such column{advice}").in_column(&extra.name));
     }
     let find = |old: &Field| {
         let field = new.field(&old.name).map_err(|_| err!(SchemaMismatch, "the rows lack this column"))?;

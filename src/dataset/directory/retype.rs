@@ -11,6 +11,7 @@ use super::manifest::{Entry, Manifest, extended_id};
 use super::merge::{has_same_type, merged};
 use super::part::Part;
 use super::snapshot::{entry_of, open_part};
+use crate::batch::dotted::{holder, spread};
 use crate::batch::reconcile::{Contents, keeps_names, retyped};
 use crate::batch::times::refined;
 use crate::dataset::typed_writer::{TypedWriter, contents_of, open_for_copying};
@@ -65,8 +66,8 @@ impl<'a> Retyping<'a> {
         let old = self.directory.entries_from(&manifest, 0)?;
         let old: Vec<_> = old.iter().map(|entry| (entry.name, ContentId(entry.id))).collect();
         let schema = self.common_schema(&manifest.schema, &old, parts)?;
-        let keeps_types =
-            manifest.schema.fields().iter().zip(schema.fields()).all(|(old, new)| has_same_type(old, new));
+        let is_kept = |(old, new): (&Field, &Field)| old.name == new.name && has_same_type(old, new);
+        let keeps_types = manifest.schema.fields().iter().zip(schema.fields()).all(is_kept);
         manifest.schema = schema;
         if !keeps_types {
             manifest = Manifest { id: [0; 16], bases: Vec::new(), entries: Vec::new(), ..manifest };
@@ -91,9 +92,12 @@ impl<'a> Retyping<'a> {
             if schema.fields().is_empty() {
                 schema = part.schema().clone();
             }
-            let pairs = schema.fields().iter().zip(part.schema().fields()).enumerate();
-            disputed.extend(pairs.filter(|(_, (ours, theirs))| !has_same_type(ours, theirs)).map(|(at, _)| at));
+            schema = spread(&schema, part.schema())?.unwrap_or(schema);
+            let differs =
+                |theirs: &&Field| holder(&schema, theirs.name()).is_some_and(|ours| !has_same_type(ours, theirs));
+            disputed.extend(part.schema().fields().iter().filter(differs).map(|theirs| theirs.name.clone()));
         }
+        let disputed: Vec<usize> = disputed.iter().filter_map(|name| schema.find(name)).collect();
         let mut contents = vec![Contents::NoRows; schema.fields().len()];
         for (number, &(name, id)) in old.iter().chain(parts).enumerate() {
             let is_settled = |position: &usize| contents[*position] == Contents::Values && !dataset.fields().is_empty();
@@ -103,12 +107,14 @@ impl<'a> Retyping<'a> {
             let file = self.open(name, id)?;
             for &position in &disputed {
                 let ours = &schema.fields()[position];
-                let Ok(theirs) = file.schema().field(ours.name()) else { continue };
+                let Some(theirs) = holder(file.schema(), ours.name()) else { continue };
                 let found = contents_of(&file, ours.name())?;
-                let is_new = number >= old.len();
+                // A dataset without rows has its types by choice.
+                let may_change =
+                    dataset.fields().is_empty() || (number >= old.len() && contents[position] != Contents::NoRows);
                 let says_more = found > contents[position] && !has_same_type(ours, theirs);
                 let finer = refined(ours.logical_type(), theirs.logical_type()).filter(|_| dataset.fields().is_empty());
-                if is_new && says_more && !keeps_names(ours, theirs) {
+                if may_change && says_more && !keeps_names(ours, theirs) {
                     schema.update(position, |ours| retyped(&ours, theirs))?;
                 } else if let Some(logical_type) = finer.filter(|_| found == Contents::Values) {
                     schema.update(position, |ours| Field { dtype: DType::I64, logical_type, ..ours })?;
@@ -125,7 +131,8 @@ impl<'a> Retyping<'a> {
             Ok(ours) if !has_same_type(ours, theirs) => retyped(theirs, ours),
             _ => theirs.clone(),
         };
-        let schema = Schema::new(file.schema().fields().iter().map(retype))?;
+        let spread = spread(file.schema(), &manifest.schema)?;
+        let schema = Schema::new(spread.as_ref().unwrap_or(file.schema()).fields().iter().map(retype))?;
         // Other columns than the dataset's are refused before anything is copied.
         merged(&manifest.schema, &schema)?;
         let (name, id) = if schema == *file.schema() { (name, id) } else { self.copy(name, &file, schema)? };

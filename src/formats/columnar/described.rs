@@ -3,13 +3,14 @@
 use std::cell::RefCell;
 use std::sync::Arc;
 
-use arrow_array::{RecordBatch, new_empty_array, new_null_array};
-use arrow_schema::{Field, Schema};
+use arrow_array::new_empty_array;
+use arrow_schema::Field;
 
 use super::Table;
+use super::nulls::KnownTypes;
 use crate::Result;
+use crate::interop::arrow_60::FromArrow;
 use crate::interop::arrow_60::notes::{RangeIndex, TableNotes};
-use crate::interop::arrow_60::{FromArrow, from_arrow_error};
 
 pub(super) struct Described {
     pub(super) table: Box<dyn Table>,
@@ -22,13 +23,13 @@ pub(super) struct Described {
 
 impl Described {
     /// Fields of the null type are named as their namesakes in `typed`. pandas' row numbers are left out unless `is_asked_for`.
-    pub(super) fn new(table: Box<dyn Table>, typed: &Schema, is_asked_for: impl Fn(&str) -> bool) -> Result<Self> {
+    pub(super) fn new(table: Box<dyn Table>, typed: &KnownTypes, is_asked_for: impl Fn(&str) -> bool) -> Result<Self> {
         let schema = table.schema();
         let notes = TableNotes::of(&schema);
         let names =
             schema.fields().iter().map(|field| match notes.is_row_number(field) && !is_asked_for(field.name()) {
                 true => Ok(Vec::new()),
-                false => column_names(stand_in(field, typed).unwrap_or(field)),
+                false => column_names(&typed.filled(field)),
             });
         let names = names.collect::<Result<_>>()?;
         let mut range_index = None;
@@ -57,22 +58,4 @@ fn column_names(field: &Field) -> Result<Vec<String>> {
     };
     FromArrow::default().field(field, &new_empty_array(field.data_type()), &note)?;
     Ok(names.into_inner())
-}
-
-fn stand_in<'a>(field: &Field, typed: &'a Schema) -> Option<&'a Field> {
-    field.data_type().is_null().then(|| typed.field_with_name(field.name()).ok())?
-}
-
-/// Gives the columns of the null type the types that they have in other files, where they may be structs of many.
-pub(super) fn with_types(batch: RecordBatch, typed: &Schema) -> Result<RecordBatch> {
-    let fields = batch.schema_ref().fields();
-    if !fields.iter().any(|field| stand_in(field, typed).is_some()) {
-        return Ok(batch);
-    }
-    let columns = fields.iter().zip(batch.columns()).map(|(field, array)| match stand_in(field, typed) {
-        Some(other) => (other.clone().with_nullable(true), new_null_array(other.data_type(), array.len())),
-        None => (Field::clone(field), Arc::clone(array)),
-    });
-    let (fields, arrays): (Vec<_>, Vec<_>) = columns.unzip();
-    RecordBatch::try_new(Arc::new(Schema::new(fields)), arrays).map_err(from_arrow_error)
 }

@@ -6,19 +6,21 @@ pub(super) mod forms;
 pub(super) mod ipc;
 #[cfg(feature = "arrow-ipc")]
 mod ipc_slices;
+mod nulls;
 #[cfg(feature = "parquet")]
 pub(super) mod parquet;
 mod shared_file;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use arrow_array::RecordBatch;
-use arrow_schema::{DataType, FieldRef, Schema, SchemaRef};
+use arrow_schema::{DataType, Fields, SchemaRef};
 
-use self::described::{Described, with_types};
+use self::described::Described;
 use self::forms::LARGE_OFFSETS;
+use self::nulls::KnownTypes;
 use super::ImportOptions;
 use super::import::Importer;
 use super::pipeline::{Emit, flatten, run_in_order};
@@ -72,8 +74,7 @@ pub(super) struct ColumnarImporter<'a> {
     open: Open,
     sources: &'a [Source],
     options: &'a ImportOptions,
-    /// The first file's fields, with the types that the others give to those of the null type.
-    typed: Schema,
+    typed: KnownTypes,
     /// The columns whose fixed-size lists are stored ragged, and those found to need it.
     ragged: BTreeSet<String>,
     found_ragged: Mutex<BTreeSet<String>>,
@@ -97,7 +98,14 @@ pub(super) fn contained<T>(decode: impl FnOnce() -> Result<T>) -> Result<T> {
 
 impl<'a> ColumnarImporter<'a> {
     pub(super) fn new(open: Open, sources: &'a [Source], options: &'a ImportOptions) -> Self {
-        Self { open, sources, options, typed: Schema::empty(), ragged: BTreeSet::new(), found_ragged: Mutex::default() }
+        Self {
+            open,
+            sources,
+            options,
+            typed: KnownTypes::default(),
+            ragged: BTreeSet::new(),
+            found_ragged: Mutex::default(),
+        }
     }
 
     fn open(&self, source: &Source) -> Result<Described> {
@@ -105,23 +113,17 @@ impl<'a> ColumnarImporter<'a> {
         contained(|| Described::new((self.open)(source)?, &self.typed, is_asked_for)).in_file(&source.path)
     }
 
-    /// The first file's fields. One of the null type gets that of the first file that has another for it.
-    fn find_types(&self) -> Result<Schema> {
+    /// Looks into later files only while the first has left a type open.
+    fn find_types(&self) -> Result<KnownTypes> {
         let schema_of = |source: &Source| contained(|| Ok((self.open)(source)?.schema())).in_file(&source.path);
-        let mut fields = schema_of(&self.sources[0])?.fields().to_vec();
+        let mut types = KnownTypes::new(schema_of(&self.sources[0])?.as_ref());
         for source in &self.sources[1..] {
-            let mut untyped = fields.iter_mut().filter(|field| field.data_type().is_null()).peekable();
-            if untyped.peek().is_none() {
+            if types.is_complete() {
                 break;
             }
-            let schema = schema_of(source)?;
-            let by_name: HashMap<&String, &FieldRef> =
-                schema.fields().iter().map(|field| (field.name(), field)).collect();
-            for field in untyped {
-                *field = Arc::clone(by_name.get(field.name()).copied().unwrap_or(field));
-            }
+            types.learn(schema_of(source)?.as_ref());
         }
-        Ok(Schema::new(fields))
+        Ok(types)
     }
 
     fn jobs(
@@ -148,7 +150,7 @@ impl<'a> ColumnarImporter<'a> {
         move |batch| {
             let rows = next_row..next_row + batch.num_rows() as u64;
             next_row = rows.end;
-            let converted = conversion.batch(&with_types(batch, &self.typed)?, &|name| plan.need(name).map(form_of));
+            let converted = conversion.batch(&self.typed.fill(batch)?, &|name| plan.need(name).map(form_of));
             let converted = converted.map_err(|error| match error.kind() {
                 ErrorKind::Unsupported => error.with_advice("name the other columns with --columns to leave it out"),
                 ErrorKind::ValueOutOfRange | ErrorKind::Limit => error.with_advice("see --cast and --text"),
@@ -167,8 +169,9 @@ impl<'a> ColumnarImporter<'a> {
 
     /// Keeps the metadata that still describes the columns.
     fn describe(&self, file: &Described, plan: &Plan, sink: &mut Sink<'_>) -> Result<()> {
-        let is_retyped = sink.has_retyped();
-        for (field, names) in self.typed.fields().iter().zip(&file.names) {
+        let schema = file.table.schema();
+        let fields: Fields = schema.fields().iter().map(|field| self.typed.filled(field)).collect();
+        for (field, names) in fields.iter().zip(&file.names) {
             // An extension type, for one, holds only while the field is stored as it came.
             let name = field.name();
             let is_plain = plan.need(name) == Some(Need::Any)
@@ -182,8 +185,7 @@ impl<'a> ColumnarImporter<'a> {
             }
         }
         // It describes the columns, as pandas' does, so it holds only while they are unchanged.
-        let schema = file.table.schema();
-        if self.options.changes_columns() || is_retyped || self.typed.fields() != schema.fields() {
+        if self.options.changes_columns() || sink.has_retyped() || fields != *schema.fields() {
             return Ok(());
         }
         let holds = |key: &str| key != "pandas" || file.notes.keeps_pandas_metadata(&schema);
