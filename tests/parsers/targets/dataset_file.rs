@@ -56,7 +56,7 @@ fn files() -> Result<Vec<Vec<u8>>> {
         Ok(fs::read(&path)?)
     };
     let mut files = tables.into_iter().map(write).collect::<Result<Vec<_>>>()?;
-    let cache = resview::dataset::Cache::new(&path);
+    let cache = resview::dataset::Cache::new(&path).force(true);
     cache.open_or_build(|writer| writer.write(&Batch::new([("n", Column::from(vec![1u8, 2]))])?))?;
     files.push(fs::read(&path)?);
     Ok(files)

@@ -50,13 +50,19 @@ impl Fixture {
         for replace in [false, true] {
             commit(&fixture.root, &added, &CommitOptions::new().replace(replace))?;
             fixture.manifests.push(fs::read(fixture.manifest(2))?);
-            fs::remove_file(fixture.manifest(2))?;
+            fixture.undo(2)?;
         }
         Ok(fixture)
     }
 
     fn manifest(&self, number: u64) -> PathBuf {
         self.root.path().join(format!("manifests/{number:020}.manifest"))
+    }
+
+    /// Takes back a commit. With its mark left, the manifest would count as lost.
+    fn undo(&self, number: u64) -> std::io::Result<()> {
+        let _ = fs::remove_file(self.root.path().join(format!("{number:020}.committed")));
+        fs::remove_file(self.manifest(number))
     }
 
     /// The number of rows, if the dataset opens.
@@ -84,7 +90,7 @@ impl Fixture {
         if flags & COMMIT != 0 {
             let landed = accepted(commit(&self.root, std::slice::from_ref(&self.uncommitted), &CommitOptions::new()));
             let rows_after = self.read();
-            if fs::remove_file(self.manifest(3)).is_ok() {
+            if self.undo(3).is_ok() {
                 assert!(landed.is_some() && rows.is_none_or(|rows| rows_after.is_none_or(|after| after == rows + 1)));
             }
         }
