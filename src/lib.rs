@@ -72,7 +72,13 @@ pub mod cuda;
 pub mod compute;
 
 #[forbid(unsafe_code)]
+mod store;
+
+#[forbid(unsafe_code)]
 mod file;
+
+#[forbid(unsafe_code)]
+mod table;
 
 #[forbid(unsafe_code)]
 pub mod dataset;

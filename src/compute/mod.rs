@@ -30,6 +30,7 @@ mod strided;
 pub use buffer::{Input, Output};
 pub use conversion::Scaling;
 pub(crate) use conversion::check_conversion;
+pub(crate) use cpu::join;
 pub use cpu::{Cpu, InstructionSet};
 #[cfg(feature = "cuda")]
 pub(crate) use cuda::Queue;

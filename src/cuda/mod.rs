@@ -14,6 +14,7 @@ mod memory;
 mod pending;
 mod pinned;
 mod pinned_pool;
+mod pools;
 mod registered;
 mod release;
 mod slice;
@@ -35,5 +36,6 @@ pub use synced::{SyncState, SyncedMemory};
 pub use transfer::*;
 
 pub(crate) use driver::{check, sys};
+pub(crate) use pools::{device_pool, staging_pool, transfer_pool};
 pub(crate) use release::release_after;
 pub(crate) use stream::Event;

@@ -2,16 +2,16 @@
 
 use std::sync::Arc;
 
-use super::scan::Destination;
+use super::scan::PageSink;
 use super::{Dataset, Scan, ScanOptions, Writer};
 use crate::cuda::{
-    Chunk, Device, DeviceResource, DeviceSliceMut, Staging, Stream, TransferOptions, Transferred, download_in_order,
-    pinned_pool, upload, upload_new,
+    Chunk, Device, DeviceSliceMut, Stream, TransferOptions, Transferred, device_pool, download_in_order, transfer_pool,
+    upload, upload_new,
 };
 use crate::error::{InFile, ensure};
-use crate::file::{Access, DataFile, StoredArray};
-use crate::resource::Pool;
-use crate::sys::DIRECT_ALIGNMENT;
+use crate::file::StoredArray;
+use crate::store::Reuse;
+use crate::table::{Access, Fetch, FileSet};
 use crate::view::check_element;
 use crate::{Array, Batch, Element, Result};
 
@@ -29,16 +29,17 @@ impl Dataset {
         to: impl Into<DeviceSliceMut<'a, T>>,
         options: &TransferOptions,
     ) -> Result<Transferred> {
-        let ((file, array), to) = (self.stored_array(name)?, to.into());
+        let (file, array) = self.stored_array(name)?;
+        let to = to.into();
         let check = || {
             check_element::<T>(array.info.dtype(), array.info.struct_name())?;
             let (stored, room) = (array.segment.len() / size_of::<T>(), to.len());
             ensure!(stored == room, OutOfBounds, "cannot copy {stored} elements over {room}");
             Ok(())
         };
-        check().map_err(|error| error.in_array(name)).in_file(file.path())?;
-        upload(&mut [to.into_bytes()], options, staging_for(&file), &|chunk, buffer| {
-            stage(&file, &array, chunk, buffer)
+        check().map_err(|error| error.in_array(name)).in_file(self.files().get(file)?.path())?;
+        upload(&mut [to.into_bytes()], &self.in_whole_blocks(options, file)?, &|chunk, buffer| {
+            self.stage(file, &array, chunk, buffer)
         })
     }
 
@@ -51,20 +52,14 @@ impl Dataset {
         device: Device,
         options: &TransferOptions,
     ) -> Result<Vec<Array<Device>>> {
-        let mut arrays = Vec::new();
-        // One file at a time, so that few are held open.
-        let mut run: Option<(Arc<DataFile>, Vec<StoredArray>)> = None;
-        for name in names {
-            let (file, array) = self.stored_array(name.as_ref())?;
-            if let Some((file, stored)) = run.take_if(|(current, _)| !Arc::ptr_eq(current, &file)) {
-                arrays.extend(upload_arrays(&file, &stored, device, options)?);
-            }
-            run.get_or_insert((file, Vec::new())).1.push(array);
-        }
-        if let Some((file, stored)) = run {
-            arrays.extend(upload_arrays(&file, &stored, device, options)?);
-        }
-        Ok(arrays)
+        let arrays: Vec<_> = names.into_iter().map(|name| self.stored_array(name.as_ref())).collect::<Result<_>>()?;
+        let lens: Vec<usize> = arrays.iter().map(|(_, array)| array.segment.len()).collect();
+        let options = arrays.first().map_or(Ok(options.clone()), |(file, _)| self.in_whole_blocks(options, *file))?;
+        let buffers = upload_new(device, &lens, &options, &|chunk, buffer| {
+            let (file, array) = &arrays[chunk.target];
+            self.stage(*file, array, chunk, buffer)
+        })?;
+        arrays.iter().zip(buffers).map(|((_, array), bytes)| array.info.over(bytes)).collect()
     }
 
     /// As [`scan`](Self::scan), with each page on a device. Reading, checksums and the bus overlap the consumer's work.
@@ -73,40 +68,23 @@ impl Dataset {
     /// dropped, so [lend](crate::RefResourceView::lend_to) it to a stream on which your own work is still queued.
     pub fn scan_to_device(&self, device: Device, options: &ScanOptions) -> Result<Scan<Device>> {
         let stream = Stream::new(device)?;
-        let on_device =
-            Pool::new(options.idle_bytes(), move |len| Ok(Box::new(DeviceResource::for_overwrite(device, len)?)));
+        let on_device = device_pool(device, options.idle_bytes());
         let deliver = Arc::new(move |page: Batch| page.pinned_to_device(&stream, &on_device));
-        self.scan_into(options, Destination { pool: pinned_pool(device), must_copy: true, deliver })
+        self.scan_into(options, PageSink { pool: transfer_pool(device), access: Access::Copy, deliver })
     }
-}
 
-fn upload_arrays(
-    file: &DataFile,
-    arrays: &[StoredArray],
-    device: Device,
-    options: &TransferOptions,
-) -> Result<Vec<Array<Device>>> {
-    let lens: Vec<usize> = arrays.iter().map(|array| array.segment.len()).collect();
-    let fill = |chunk: &Chunk, buffer: &mut [u8]| stage(file, &arrays[chunk.target], chunk, buffer);
-    let buffers = upload_new(device, &lens, options, staging_for(file), &fill)?;
-    arrays.iter().zip(buffers).map(|(array, bytes)| array.info.over(bytes)).collect()
-}
+    /// So that no block is read for two chunks.
+    fn in_whole_blocks(&self, options: &TransferOptions, file: usize) -> Result<TransferOptions> {
+        let block_bytes = self.files().get(file)?.block_bytes();
+        let blocks = (options.staging_bytes / block_bytes).max(options.staging_bytes.min(1));
+        Ok(options.clone().staging_bytes(blocks * block_bytes))
+    }
 
-/// Whole checksum blocks, with room to widen them for direct I/O.
-fn staging_for(file: &DataFile) -> Staging {
-    Staging { granule: file.block_bytes(), slack: 2 * DIRECT_ALIGNMENT }
-}
-
-/// Reads and verifies a chunk, and returns where it starts in `buffer`.
-fn stage(file: &DataFile, array: &StoredArray, chunk: &Chunk, buffer: &mut [u8]) -> Result<usize> {
-    let start = array.segment.span().start + chunk.range.start as u64;
-    // Reading from the page cache is faster than faulting a fresh mapping in and copying from that.
-    let access = match file.bulk_access(start..start + chunk.range.len() as u64) {
-        Access::Mapped => Access::Buffered,
-        access => access,
-    };
-    let read = file.read_into(&array.segment, chunk.range.clone(), access, buffer);
-    read.map(|wanted| wanted.start).map_err(|error| error.in_array(array.info.name()))
+    /// Reads and verifies a chunk of an array.
+    fn stage(&self, file: usize, array: &StoredArray, chunk: &Chunk, buffer: &mut [u8]) -> Result<()> {
+        let extent = self.array_extent(file, array, chunk.range.clone());
+        Fetch::new(Access::Copy, Reuse::Once, self.scratch()).copy([(extent.as_slice(), buffer)])
+    }
 }
 
 impl Writer {

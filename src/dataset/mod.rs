@@ -25,6 +25,7 @@ mod device;
 mod directory;
 mod files;
 mod reader;
+mod resident;
 mod scan;
 mod typed_writer;
 mod vacuum;

@@ -5,37 +5,39 @@ use std::ops::{Range, RangeBounds};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::{ArrayInfo, ContentId, Files, Metadata, OpenOptions, Schema};
-use crate::batch::ColumnBuilder;
+use super::files::Files;
+use super::{ArrayInfo, ContentId, Metadata, OpenOptions, Schema};
 use crate::error::{InFile, err};
-use crate::file::{ColumnSegments, DataFile, Page, StoredArray, StoredColumn};
+use crate::file::{IO_THREADS, Owner, StoredArray};
+use crate::parallel::cores;
+use crate::resource::Pool;
+use crate::store::Reuse;
+use crate::sys::DIRECT_ALIGNMENT;
+use crate::table::{Access, Extent, Fetch, FileSet, Stored, StoredExtent, Table, read_batch, runs_of};
 use crate::view::resolve_range;
-use crate::{Array, Batch, Progress, Result};
+use crate::{Array, Batch, MallocResource, Progress, RefResourceView, RefResourceViewMut, Result};
+
+/// The unused buffers that a dataset keeps for its next reads.
+const IDLE_BUFFER_BYTES: usize = 16 << 20;
+
+/// A read of less than this for each column is mostly checksum blocks that it does not need, so a mapping serves it.
+const SMALL_READ_BYTES: u64 = 8 << 10;
 
 /// A dataset open for reading: a snapshot that later writes do not change. Clones share it, across threads too.
 ///
-/// No byte is returned before its checksum has been verified. Views stay valid after the dataset is dropped.
-///
-/// The default mode maps files. That is safe because resview never edits a published file, and replaces it only by a
-/// rename. If another program may overwrite or truncate one in place, open it with
-/// [`IoMode::Read`](super::IoMode::Read).
+/// No byte is returned before its checksum has been verified. By default every buffer is the caller's own, and keeps
+/// its values whatever becomes of the dataset or its files. [`IoMode::Mmap`](super::IoMode::Mmap) gives views of the
+/// files instead.
 #[derive(Clone)]
 pub struct Dataset(Arc<Opened>, Option<Progress>);
 
 struct Opened {
     path: PathBuf,
     files: Arc<Files>,
-    /// The chosen columns, in both forms.
+    /// The chosen columns.
+    table: Arc<dyn Table>,
     schema: Schema,
-    columns: Vec<StoredColumn>,
-}
-
-/// Some rows of one page.
-pub(crate) struct PageRows {
-    pub(crate) file: Arc<DataFile>,
-    pub(crate) page: Page,
-    /// Counted from the page's first row.
-    pub(crate) rows: Range<usize>,
+    pool: Pool,
 }
 
 impl Dataset {
@@ -50,8 +52,15 @@ impl Dataset {
     }
 
     pub(crate) fn over(path: &Path, files: Files) -> Self {
-        let (schema, columns) = (files.schema().clone(), StoredColumn::all(files.schema()));
-        Self(Arc::new(Opened { path: path.to_owned(), files: Arc::new(files), schema, columns }), None)
+        let files = Arc::new(files);
+        let opened = Opened {
+            path: path.to_owned(),
+            table: Arc::new(Stored::new(files.clone())),
+            schema: files.schema().clone(),
+            files,
+            pool: Pool::host(IDLE_BUFFER_BYTES),
+        };
+        Self(Arc::new(opened), None)
     }
 
     /// The path that it was opened by.
@@ -66,7 +75,7 @@ impl Dataset {
 
     /// The number of rows.
     pub fn rows(&self) -> u64 {
-        self.files().rows()
+        self.0.table.rows()
     }
 
     /// The size of its files.
@@ -86,10 +95,15 @@ impl Dataset {
 
     /// The same dataset with only these columns, in this order. Reads from it touch no other column.
     pub fn select(&self, columns: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Self> {
-        let chosen = columns.into_iter().map(|name| Ok(self.0.columns[self.schema().position(name.as_ref())?].clone()));
-        let columns: Vec<StoredColumn> = chosen.collect::<Result<_>>().in_file(self.path())?;
-        let schema = Schema::new(columns.iter().map(|column| column.field.clone()))?;
-        let opened = Opened { path: self.0.path.clone(), files: Arc::clone(&self.0.files), schema, columns };
+        let positions = columns.into_iter().map(|name| self.schema().position(name.as_ref()));
+        let positions: Vec<usize> = positions.collect::<Result<_>>().in_file(self.path())?;
+        let opened = Opened {
+            path: self.0.path.clone(),
+            files: Arc::clone(&self.0.files),
+            schema: Schema::new(positions.iter().map(|&position| self.schema().fields()[position].clone()))?,
+            table: self.0.table.select(&positions),
+            pool: self.0.pool.clone(),
+        };
         Ok(Self(Arc::new(opened), self.1.clone()))
     }
 
@@ -100,29 +114,23 @@ impl Dataset {
         Self(Arc::clone(&self.0), Some(progress.clone()))
     }
 
-    /// A range of rows. Within one page of a mapped file the values are not copied; across pages they are.
+    /// A range of rows. In the [`Mmap`](super::IoMode::Mmap) mode, those within one page are not copied.
     pub fn read(&self, rows: impl RangeBounds<u64>) -> Result<Batch> {
         let rows = self.resolve(rows)?;
-        if !rows.is_empty() {
-            let PageRows { file, page, rows: in_page } = self.first_page_of(rows.clone())?;
-            if in_page.len() as u64 == rows.end - rows.start {
-                let batch =
-                    file.read_rows(&page, self.columns(), in_page, file.random_access(), &self.files().context().pool)?;
-                self.advance(batch.columns().map(|(_, column)| column.values().bytes().len()).sum())?;
-                return Ok(batch);
-            }
-        }
-        self.copy_rows((rows.end - rows.start) as usize, [rows].into_iter())
+        let bytes = (rows.end - rows.start).saturating_mul(self.stored_bytes() / self.rows().max(1));
+        let is_small = bytes < SMALL_READ_BYTES * self.files().schema().fields().len() as u64;
+        let access = if is_small && !self.lends_views() { Access::Scatter } else { Access::Borrow };
+        self.read_ranges(if rows.is_empty() { &[] } else { std::slice::from_ref(&rows) }, access)
     }
 
     /// Copies of the rows at these indices, in this order. Rows are read one by one, so this suits data that the page
     /// cache holds.
     pub fn take(&self, indices: &[u64]) -> Result<Batch> {
-        if let Some(index) = indices.iter().find(|&&index| index >= self.rows()) {
-            return Err(err!(OutOfBounds, "row {index} is out of bounds for {} rows", self.rows()).in_file(self.path()));
+        let rows = self.rows();
+        if let Some(index) = indices.iter().find(|&&index| index >= rows) {
+            return Err(err!(OutOfBounds, "row {index} is out of bounds for {rows} rows").in_file(self.path()));
         }
-        let runs = indices.chunk_by(|row, next| row + 1 == *next).map(|run| run[0]..run[0] + run.len() as u64);
-        self.copy_rows(indices.len(), runs)
+        self.read_ranges(&runs_of(indices)?, Access::Scatter)
     }
 
     /// The names and types of the named arrays, sorted by name.
@@ -135,13 +143,12 @@ impl Dataset {
         Ok(self.files().find_array(name)?.map(|(_, array)| array.info))
     }
 
-    /// A named array, as one view. From a mapped file it is not copied.
+    /// A named array, as one buffer. In the [`Mmap`](super::IoMode::Mmap) mode it is not copied.
     pub fn array(&self, name: &str) -> Result<Array> {
-        let (file, StoredArray { info, segment }) = self.stored_array(name)?;
-        let (pool, progress) = (&self.files().context().pool, self.1.as_ref());
-        progress.inspect(|progress| progress.add_total(segment.len() as u64));
-        let bytes = file.read_counting(&segment, 0..segment.len(), file.random_access(), pool, progress);
-        info.over(bytes.map_err(|error| error.in_array(name))?)
+        let (file, array) = self.stored_array(name)?;
+        self.1.iter().for_each(|progress| progress.add_total(array.segment.len() as u64));
+        self.files().get(file)?.refresh_views();
+        array.info.over(self.array_bytes(file, &array, 0..array.segment.len(), Access::Borrow)?)
     }
 
     /// Checks every stored byte and the structure around it. The error names the file, the damaged column and page or
@@ -157,12 +164,25 @@ impl Dataset {
         &self.0.files
     }
 
-    /// The selected columns.
-    pub(crate) fn columns(&self) -> &[StoredColumn] {
-        &self.0.columns
+    pub(crate) fn table(&self) -> &Arc<dyn Table> {
+        &self.0.table
     }
 
-    pub(crate) fn stored_array(&self, name: &str) -> Result<(Arc<DataFile>, StoredArray)> {
+    /// A column's number among all that are stored, which a selection does not change.
+    pub(crate) fn stored_position(&self, column: &str) -> Result<usize> {
+        self.files().schema().position(column)
+    }
+
+    pub(crate) fn lends_views(&self) -> bool {
+        self.files().context().lends_views()
+    }
+
+    pub(crate) fn scratch(&self) -> &Pool {
+        &self.0.pool
+    }
+
+    /// With the number of its file.
+    pub(crate) fn stored_array(&self, name: &str) -> Result<(usize, StoredArray)> {
         self.files()
             .find_array(name)?
             .ok_or_else(|| err!(UnknownName, "no array is named {name:?}").in_file(self.path()))
@@ -174,48 +194,64 @@ impl Dataset {
         Ok(rows.start as u64..rows.end as u64)
     }
 
-    /// As much of a range of the dataset's rows, which is not empty, as its first page holds.
-    pub(crate) fn first_page_of(&self, rows: Range<u64>) -> Result<PageRows> {
-        let number = self.files().holding(rows.start);
-        let (file, file_start) = (self.files().get(number)?, self.files().rows_of(number).start);
-        let page = file.page_of(rows.start - file_start)?;
-        let page_start = file_start + page.rows.start;
-        let rows = (rows.start - page_start) as usize..page.len().min((rows.end - page_start) as usize);
-        Ok(PageRows { file, page, rows })
+    /// A range of an array's bytes, as no extent or one.
+    pub(crate) fn array_extent<'a>(
+        &'a self,
+        file: usize,
+        array: &'a StoredArray,
+        range: Range<usize>,
+    ) -> Option<Extent<'a>> {
+        let owner = Owner::Array(array.info.name());
+        let stored = StoredExtent { files: self.files(), file, owner, segment: array.segment, range };
+        (!stored.range.is_empty()).then(|| Extent::Stored(Box::new(stored)))
     }
 
-    fn advance(&self, bytes: usize) -> Result<()> {
-        self.1.as_ref().map_or(Ok(()), |progress| progress.advance(bytes as u64))
+    pub(crate) fn array_bytes(
+        &self,
+        file: usize,
+        array: &StoredArray,
+        range: Range<usize>,
+        access: Access,
+    ) -> Result<RefResourceView<u8>> {
+        let mut allocate = self.allocator(&self.0.pool, file)?;
+        self.fetch(access).buffer(self.array_extent(file, array, range).as_slice(), &mut allocate)
     }
 
-    fn copy_rows(&self, count: usize, runs: impl Iterator<Item = Range<u64>>) -> Result<Batch> {
-        let mut builders = Vec::with_capacity(self.columns().len());
-        for StoredColumn { field, .. } in self.columns() {
-            let mut builder = ColumnBuilder::like(&field.empty_column()?)?;
-            if field.depth() == 0 {
-                // Capped, because the row count and size come from the file.
-                builder.reserve(count.saturating_mul(field.item_bytes()).min(self.stored_bytes() as usize))?;
-            }
-            builders.push(builder);
+    /// Buffers from `pool` that are aligned as the payloads of a file are, up to 4 KiB.
+    pub(crate) fn allocator<'p>(
+        &self,
+        pool: &'p Pool,
+        file: usize,
+    ) -> Result<impl FnMut(usize) -> Result<RefResourceViewMut<u8>> + 'p> {
+        // A pool aligns its buffers to 4 KiB from that size on.
+        let is_wide = self.files().get(file)?.alignment() > MallocResource::ALIGNMENT;
+        let least = if is_wide { DIRECT_ALIGNMENT } else { 0 };
+        Ok(move |len: usize| {
+            let mut buffer = RefResourceViewMut::new(pool.take(len.max(least))?)?;
+            buffer.truncate(len);
+            Ok(buffer)
+        })
+    }
+
+    /// The number of the file that holds a row.
+    pub(crate) fn file_of(&self, row: u64) -> usize {
+        self.files().row_starts()[1..].partition_point(|&end| end <= row)
+    }
+
+    fn fetch(&self, access: Access) -> Fetch<'_> {
+        Fetch::new(access, Reuse::Again, &self.0.pool).threads(cores().max(IO_THREADS)).progress(self.1.as_ref())
+    }
+
+    fn read_ranges(&self, rows: &[Range<u64>], access: Access) -> Result<Batch> {
+        let table = &*self.0.table;
+        let Some(first) = rows.first() else {
+            return read_batch(table, &[], &mut self.fetch(Access::Copy), &mut RefResourceViewMut::zeroed);
+        };
+        if access == Access::Scatter {
+            table.count_scattered(rows.iter().map(|rows| rows.end - rows.start).sum());
         }
-        let mut segments = ColumnSegments::default();
-        for mut run in runs {
-            while !run.is_empty() {
-                let PageRows { file, page, rows } = self.first_page_of(run.clone())?;
-                for (column, builder) in self.columns().iter().zip(&mut builders) {
-                    let before = builder.value_bytes().len();
-                    file.append_rows(&page, column, rows.clone(), &mut segments, builder)?;
-                    self.advance(builder.value_bytes().len() - before)?;
-                }
-                run.start += rows.len() as u64;
-            }
-        }
-        let columns = self
-            .columns()
-            .iter()
-            .zip(builders)
-            .map(|(column, builder)| Ok((column.field.name.clone(), builder.finish()?)));
-        Ok(Batch::from_parts(count, columns.collect::<Result<_>>()?))
+        let mut allocate = self.allocator(&self.0.pool, self.file_of(first.start))?;
+        self.fetch(access).confirmed(|fetch| read_batch(table, rows, fetch, &mut allocate)).in_file(self.path())
     }
 }
 

@@ -1,17 +1,18 @@
 //! Reading a dataset in order, a page at a time, ahead of the consumer.
 
-use std::collections::VecDeque;
 use std::fmt;
 use std::ops::{Bound, Range, RangeBounds};
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
-use super::Dataset;
-use super::reader::PageRows;
+use super::reader::Dataset;
+use super::resident::ResidentPages;
 use crate::error::err;
-use crate::file::{Access, IO_THREADS};
+use crate::file::IO_THREADS;
 use crate::parallel::{Job, Prefetch, PrefetchLimits, cores};
 use crate::resource::Pool;
-use crate::{Batch, Host, MmapResource, Resource, Result, Space};
+use crate::store::Reuse;
+use crate::table::{Access, Fetch, read_batch};
+use crate::{Batch, Host, Result, Space};
 
 /// How to scan a dataset.
 #[derive(Clone, Debug)]
@@ -99,13 +100,11 @@ impl Dataset {
     /// # Ok::<(), resview::Error>(())
     /// ```
     pub fn scan(&self, options: &ScanOptions) -> Result<Scan> {
-        self.scan_into(
-            options,
-            Destination { pool: Pool::host(options.idle_bytes()), must_copy: false, deliver: Arc::new(Ok) },
-        )
+        let pool = Pool::host(options.idle_bytes());
+        self.scan_into(options, PageSink { pool, access: Access::Borrow, deliver: Arc::new(Ok) })
     }
 
-    pub(crate) fn scan_into<S: Space>(&self, options: &ScanOptions, destination: Destination<S>) -> Result<Scan<S>> {
+    pub(crate) fn scan_into<S: Space>(&self, options: &ScanOptions, sink: PageSink<S>) -> Result<Scan<S>> {
         let rows = self.resolve(options.rows)?;
         let threads = options.threads.min((rows.end - rows.start) as usize);
         let limits = PrefetchLimits {
@@ -113,17 +112,16 @@ impl Dataset {
             bytes: options.memory_budget - options.idle_bytes(),
             jobs: (2 * options.threads).max(32),
         };
-        let resident = Resident { limit: limits.bytes, spans: VecDeque::new(), bytes: 0, has_overflowed: false };
-        let jobs = PageJobs { dataset: self.clone(), rows, budget: options.memory_budget, destination, resident };
+        let resident = ResidentPages::new(limits.bytes);
+        let jobs = PageJobs { dataset: self.clone(), rows, budget: options.memory_budget, sink, resident };
         Prefetch::start(limits, jobs).map(Scan)
     }
 }
 
 /// Where pages are read to, and what a worker does with each.
-pub(crate) struct Destination<S: Space> {
+pub(crate) struct PageSink<S: Space> {
     pub(crate) pool: Pool,
-    /// Whether warm pages too must be copied into the pool's buffers.
-    pub(crate) must_copy: bool,
+    pub(crate) access: Access,
     pub(crate) deliver: Arc<dyn Fn(Batch) -> Result<Batch<S>> + Send + Sync>,
 }
 
@@ -132,39 +130,36 @@ struct PageJobs<S: Space> {
     /// Those still to do.
     rows: Range<u64>,
     budget: usize,
-    destination: Destination<S>,
-    resident: Resident,
+    sink: PageSink<S>,
+    resident: ResidentPages,
 }
 
 impl<S: Space> PageJobs<S> {
     fn next_job(&mut self) -> Result<Job<Batch<S>>> {
-        let PageRows { file, page, rows } = self.dataset.first_page_of(self.rows.clone())?;
-        self.rows.start += rows.len() as u64;
-        let plan = file.plan_page(page, self.dataset.columns())?;
-        let (bytes, budget) = (plan.bytes(), self.budget);
-        if bytes > budget {
-            let error = err!(Limit, "the page takes {bytes} bytes, more than the memory budget of {budget}");
-            return Err(error.in_page(plan.page.number).in_file(file.path()));
+        let page = self.dataset.table().page_at(self.rows.start)?;
+        let rows = self.rows.start..self.rows.end.min(page.end);
+        self.rows.start = rows.end;
+        if page.bytes > self.budget {
+            let error =
+                err!(Limit, "the page takes {} bytes, more than the memory budget of {}", page.bytes, self.budget);
+            return Err(error.in_page(page.number).in_file(page.file.path()));
         }
-        let access = match file.bulk_access(plan.main_span()) {
-            Access::Mapped if self.destination.must_copy => Access::Buffered,
-            access => access,
-        };
-        let mapping = file.mapped_resource().filter(|_| access == Access::Mapped);
+        let access = self.sink.access;
+        let lends_views = access == Access::Borrow && self.dataset.lends_views();
         // The kernel maps whole folios, up to 2 MiB, so a sparse selection of columns brings in what lies between.
-        let extent = plan.spans.first().map_or(0, |span| span.start as usize)
-            ..plan.spans.last().map_or(0, |span| span.end as usize);
-        let held = if mapping.is_some() { extent.len() } else { Pool::capacity_for(bytes) };
-        let stale =
-            self.resident.admit(MappedSpan { mapping: mapping.map_or_else(Weak::new, Arc::downgrade), extent, held });
-        let (dataset, pool, deliver) =
-            (self.dataset.clone(), self.destination.pool.clone(), self.destination.deliver.clone());
+        let extent = page.span.start as usize..page.span.end as usize;
+        let (held, stale) = match lends_views.then(|| page.file.mapped()).flatten() {
+            Some(mapped) => (extent.len(), self.resident.admit(mapped.resource(), extent)),
+            None => (Pool::capacity_for(page.bytes), Vec::new()),
+        };
+        let dataset = self.dataset.clone();
+        let pool = self.sink.pool.clone();
+        let deliver = Arc::clone(&self.sink.deliver);
         let run = move || {
-            stale.into_iter().for_each(MappedSpan::release);
-            deliver(match rows.len() == plan.page.len() {
-                true => file.read_page(&plan, dataset.columns(), access, &pool)?,
-                false => file.read_rows(&plan.page, dataset.columns(), rows, access, &pool)?,
-            })
+            stale.into_iter().for_each(|span| span.release());
+            let mut allocate = dataset.allocator(&pool, dataset.file_of(rows.start))?;
+            let mut fetch = Fetch::new(access, Reuse::Once, dataset.scratch());
+            deliver(read_batch(&**dataset.table(), &[rows], &mut fetch, &mut allocate)?)
         };
         Ok(Job { bytes: held, run: Box::new(run) })
     }
@@ -179,71 +174,5 @@ impl<S: Space> Iterator for PageJobs<S> {
             self.rows = 0..0;
         }
         Some(job)
-    }
-}
-
-/// The most recent spans that the scan has read. Mapped pages count as resident until they are given back.
-struct Resident {
-    limit: usize,
-    /// Oldest first. Spans that were copied are here too, so that they push mapped ones out.
-    spans: VecDeque<MappedSpan>,
-    bytes: usize,
-    has_overflowed: bool,
-}
-
-struct MappedSpan {
-    mapping: Weak<MmapResource>,
-    extent: Range<usize>,
-    /// Its share of the budget.
-    held: usize,
-}
-
-impl MappedSpan {
-    fn release(self) {
-        if let Some(mapping) = self.mapping.upgrade() {
-            mapping.release_pages(self.extent);
-        }
-    }
-}
-
-impl Resident {
-    /// Notes a page, and returns the older ones that must go when its job starts.
-    fn admit(&mut self, span: MappedSpan) -> Vec<MappedSpan> {
-        self.bytes += span.held;
-        self.spans.push_back(span);
-        let mut stale: Vec<MappedSpan> = Vec::new();
-        // Each release interrupts the consumer's core to flush its TLB, so several pages go at once.
-        if self.excess() <= self.limit / 4 {
-            return stale;
-        }
-        while self.excess() > 0
-            && let Some(oldest) = self.spans.pop_front()
-        {
-            self.bytes -= oldest.held;
-            self.has_overflowed = true;
-            match stale.last_mut() {
-                Some(last) if last.mapping.ptr_eq(&oldest.mapping) && last.extent.end <= oldest.extent.start => {
-                    last.extent.end = oldest.extent.end;
-                }
-                _ => stale.push(oldest),
-            }
-        }
-        stale
-    }
-
-    /// The bytes beyond what can be in flight and two more pages: one that is given back while the consumer still reads
-    /// it would be faulted in again, and stay.
-    fn excess(&self) -> usize {
-        let oldest: usize = self.spans.iter().take(2).map(|span| span.held).sum();
-        (self.bytes - oldest).saturating_sub(self.limit)
-    }
-}
-
-impl Drop for Resident {
-    fn drop(&mut self) {
-        // Data that fits the budget stays mapped for the next scan.
-        if self.has_overflowed {
-            self.spans.drain(..).for_each(MappedSpan::release);
-        }
     }
 }

@@ -1,12 +1,11 @@
-//! The one interface behind every read that maps nothing.
+//! Positional reads of files, through the page cache or past it.
 
 use std::fs::File;
-use std::io;
-use std::ops::Range;
+use std::io::{self, IoSliceMut};
 use std::path::Path;
 
 use crate::error::{InFile, ensure};
-use crate::{Result, sys};
+use crate::{Error, Result, sys};
 
 /// Opens a file to read and gives its length. Refuses a pipe or a device, where opening could block for ever.
 pub(crate) fn open_regular(path: &Path) -> Result<(File, u64)> {
@@ -20,54 +19,39 @@ pub(crate) fn open_regular(path: &Path) -> Result<(File, u64)> {
     open().in_file(path)
 }
 
-/// Bytes that can be read at any offset from many threads at once.
-pub(crate) trait ReadAt: Send + Sync {
-    /// Offsets, buffer addresses and buffer lengths must be multiples of this.
-    fn granule(&self) -> usize;
-
-    /// Reads some bytes; none only at the end.
-    fn read_some(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize>;
-
-    /// The smallest readable range around `range`.
-    fn widen(&self, range: Range<u64>) -> Range<u64> {
-        let granule = self.granule() as u64;
-        range.start / granule * granule..range.end.next_multiple_of(granule)
-    }
-
-    /// Fills at least the first `needed` bytes of `buffer`; the rest may lie past the end of the source.
-    fn read_at_least(&self, buffer: &mut [u8], offset: u64, needed: usize) -> Result<()> {
-        let mut filled = 0;
-        while filled < needed {
-            let position = offset + filled as u64;
-            match self.read_some(&mut buffer[filled..], position) {
-                Ok(0) => {
-                    return Err(crate::Error::from(io::Error::from(io::ErrorKind::UnexpectedEof)).at_byte(position));
-                }
-                Ok(count) => filled += count,
-                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-                Err(error) => return Err(crate::Error::from(error).at_byte(position)),
-            }
-        }
-        Ok(())
-    }
+/// Reading at any offset, from many threads at once.
+pub(crate) trait ReadAt {
+    /// Fills `buffers` in turn, until at least `needed` bytes are in; the rest may lie past the end of the file.
+    fn read_at_least(&self, buffers: &mut [IoSliceMut<'_>], offset: u64, needed: usize) -> Result<()>;
 
     /// Fills all of `buffer`.
     fn read_into(&self, buffer: &mut [u8], offset: u64) -> Result<()> {
-        self.read_at_least(buffer, offset, buffer.len())
+        let needed = buffer.len();
+        self.read_at_least(&mut [IoSliceMut::new(buffer)], offset, needed)
     }
 }
 
 impl ReadAt for File {
-    fn granule(&self) -> usize {
-        1
-    }
-
-    fn read_some(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
-        sys::read_at(self, buffer, offset)
+    fn read_at_least(&self, mut buffers: &mut [IoSliceMut<'_>], offset: u64, needed: usize) -> Result<()> {
+        let mut filled = 0;
+        while filled < needed {
+            let position = offset + filled as u64;
+            match sys::read_vectored_at(self, buffers, position) {
+                Ok(0) => return Err(Error::from(io::Error::from(io::ErrorKind::UnexpectedEof)).at_byte(position)),
+                Ok(count) => {
+                    filled += count;
+                    IoSliceMut::advance_slices(&mut buffers, count);
+                }
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error) => return Err(Error::from(error).at_byte(position)),
+            }
+        }
+        Ok(())
     }
 }
 
-/// A file read without the page cache.
+/// A file read without the page cache. Offsets, and the buffers' addresses and lengths, must be multiples of
+/// [`sys::DIRECT_ALIGNMENT`].
 #[derive(Debug)]
 pub(crate) struct DirectFile(File);
 
@@ -77,18 +61,15 @@ impl DirectFile {
         #[repr(align(4096))]
         struct Probe([u8; sys::DIRECT_ALIGNMENT]);
 
-        let direct = Self(sys::reopen_direct(file, File::options().read(true))?);
+        let direct = sys::reopen_direct(file, File::options().read(true))?;
         // Some file systems accept the flag and refuse only the reads.
-        direct.read_some(&mut Probe([0; sys::DIRECT_ALIGNMENT]).0, 0).is_ok().then_some(direct)
+        let probe = sys::between_forks(|| sys::read_at(&direct, &mut Probe([0; sys::DIRECT_ALIGNMENT]).0, 0));
+        probe.is_ok().then_some(Self(direct))
     }
 }
 
 impl ReadAt for DirectFile {
-    fn granule(&self) -> usize {
-        sys::DIRECT_ALIGNMENT
-    }
-
-    fn read_some(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
-        sys::read_at(&self.0, buffer, offset)
+    fn read_at_least(&self, buffers: &mut [IoSliceMut<'_>], offset: u64, needed: usize) -> Result<()> {
+        sys::between_forks(|| self.0.read_at_least(buffers, offset, needed))
     }
 }

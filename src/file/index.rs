@@ -4,24 +4,29 @@ use std::cmp::Ordering;
 use std::ops::Range;
 use std::sync::Arc;
 
-use bytemuck::{Pod, Zeroable, bytes_of_mut, cast_slice_mut};
+use bytemuck::{Pod, bytes_of_mut, cast_slice_mut};
 
 use super::encoding::Decoder;
 use super::layout::{
-    ArrayEntry, ContentId, Directory, Header, INDEX_BLOCK_BYTES, MAX_PAGE_ITEMS, Segment, Trailer, check_description,
-    checksum_mismatch,
+    ArrayEntry, ContentId, Directory, Header, INDEX_BLOCK_BYTES, MAX_PAGE_ITEMS, Segment, Trailer, check_block,
+    check_description, segments_of,
 };
-use super::rows::segments_of;
 use crate::batch::schema::MAX_NAME_BYTES;
 use crate::batch::{Metadata, Schema};
-use crate::disk::ReadAt;
 use crate::error::{ensure, err};
 use crate::parallel::CacheLock;
+use crate::store::Object;
 use crate::view::byte_len_of;
 use crate::{Array, DType, Error, RefResourceView, Result, Space};
 
 /// The most verified blocks that one open file keeps.
 const CACHED_BLOCKS: u64 = 256;
+
+/// A read of more blocks than this would only push others out of the cache.
+const MOST_CACHED_AT_ONCE: usize = 8;
+
+/// Read at opening: the trailer, the checksums of an index of up to 4 MiB, and all of a small index.
+const TAIL_BYTES: u64 = 4 << 10;
 
 /// A block's number and bytes.
 type CachedBlock = Option<(u64, Box<[u8]>)>;
@@ -95,9 +100,12 @@ struct Sections {
     origin: u64,
 }
 
-/// Every value comes from a private copy of a verified block, so a file that changes cannot change it after its check.
+/// Every value comes from a private copy of a block that matches the checksums read at opening. So neither damage nor
+/// another valid file copied over this one can change what the index says.
 pub(super) struct Index {
-    source: Arc<dyn ReadAt>,
+    pub(super) object: Arc<dyn Object>,
+    /// One for each block.
+    checksums: Vec<u32>,
     pub(super) header: Header,
     pub(super) trailer: Trailer,
     pub(super) directory: Directory,
@@ -109,26 +117,30 @@ pub(super) struct Index {
 }
 
 impl Index {
-    pub(super) fn open(source: Arc<dyn ReadAt>, file_bytes: u64) -> Result<Self> {
+    pub(super) fn open(object: Arc<dyn Object>) -> Result<Self> {
+        let file_bytes = object.len();
         let mut start = [0; Header::BYTES];
         let start = &mut start[..Header::BYTES.min(file_bytes as usize)];
-        source.read_into(start, 0)?;
+        object.read_small(0, start)?;
         let header = Header::parse(start).map_err(|error| error.at_byte(0))?;
-        let trailer_offset = file_bytes.saturating_sub(Trailer::BYTES as u64);
-        let mut trailer = Trailer::zeroed();
-        source.read_into(bytes_of_mut(&mut trailer), trailer_offset)?;
-        trailer.check(trailer_offset).map_err(|error| error.at_byte(trailer_offset))?;
-        let slots = trailer.index_bytes.div_ceil(INDEX_BLOCK_BYTES as u64).clamp(1, CACHED_BLOCKS);
+        let (trailer, tail) = read_tail(&*object)?;
+        let blocks = trailer.index_bytes.div_ceil(INDEX_BLOCK_BYTES as u64);
+        let (index_part, checksums) = tail.split_at(tail.len() - blocks as usize * size_of::<u32>());
         let mut index = Self {
-            source,
+            object,
+            checksums: bytemuck::pod_collect_to_vec(checksums),
             header,
             trailer,
             directory: Directory::default(),
             schema: Schema::default(),
             segments_per_page: 0,
             sections: Sections::default(),
-            cache: CacheLock::new(vec![None; slots as usize]),
+            cache: CacheLock::new(vec![None; blocks.clamp(1, CACHED_BLOCKS) as usize]),
         };
+        if let Some(before) = index_part.len().checked_sub(trailer.index_bytes as usize) {
+            index.verify_blocks(0, &index_part[before..])?;
+            index.keep(0, &index_part[before..]);
+        }
         index.read_directory().map_err(|error| error.at_byte(trailer.index_offset))?;
         Ok(index)
     }
@@ -165,10 +177,6 @@ impl Index {
             "{pages} pages do not hold {rows} rows"
         );
         Ok(())
-    }
-
-    pub(super) fn source(&self) -> Arc<dyn ReadAt> {
-        Arc::clone(&self.source)
     }
 
     pub(super) fn id(&self) -> ContentId {
@@ -277,15 +285,28 @@ impl Index {
         self.read(self.sections.checksums + first * 4, cast_slice_mut(checksums))
     }
 
-    /// Reads one block from the file, past the cache, and verifies it.
-    pub(super) fn load_block(&self, block: u64) -> Result<Box<[u8]>> {
+    /// Reads some blocks from the file, past the cache, and verifies them.
+    pub(super) fn load_blocks(&self, blocks: Range<u64>) -> Result<Vec<u8>> {
         let Trailer { index_offset, index_bytes, .. } = self.trailer;
-        let start = block * INDEX_BLOCK_BYTES as u64;
-        let mut bytes = vec![0; INDEX_BLOCK_BYTES.min((index_bytes - start) as usize)].into_boxed_slice();
-        let mut checksum = 0u32;
-        self.source.read_into(&mut bytes, index_offset + start)?;
-        self.source.read_into(bytes_of_mut(&mut checksum), index_offset + index_bytes + block * 4)?;
-        if crc32fast::hash(&bytes) == checksum { Ok(bytes) } else { Err(checksum_mismatch(index_offset + start)) }
+        let start = blocks.start * INDEX_BLOCK_BYTES as u64;
+        let mut bytes = vec![0; (index_bytes.min(blocks.end * INDEX_BLOCK_BYTES as u64) - start) as usize];
+        self.object.read_small(index_offset + start, &mut bytes)?;
+        self.verify_blocks(blocks.start, &bytes).map(|()| bytes)
+    }
+
+    fn verify_blocks(&self, first: u64, bytes: &[u8]) -> Result<()> {
+        (first..).zip(bytes.chunks(INDEX_BLOCK_BYTES)).try_for_each(|(block, bytes)| {
+            let offset = self.trailer.index_offset + block * INDEX_BLOCK_BYTES as u64;
+            check_block(bytes, self.checksums[block as usize], offset)
+        })
+    }
+
+    fn keep(&self, first: u64, bytes: &[u8]) {
+        if let Some(mut cache) = self.cache.lock() {
+            for (block, bytes) in (first..).zip(bytes.chunks(INDEX_BLOCK_BYTES)) {
+                cache[(block % CACHED_BLOCKS) as usize] = Some((block, bytes.into()));
+            }
+        }
     }
 
     fn array_entry(&self, number: u64) -> Result<(ArrayEntry, Vec<u8>)> {
@@ -321,28 +342,26 @@ impl Index {
 
     fn read(&self, mut position: u64, mut out: &mut [u8]) -> Result<()> {
         self.check_inside(position, out.len() as u64)?;
-        while !out.is_empty() {
-            let (block, skip) = (position / INDEX_BLOCK_BYTES as u64, position as usize % INDEX_BLOCK_BYTES);
-            let (part, rest) = out.split_at_mut(out.len().min(INDEX_BLOCK_BYTES - skip));
-            self.read_from_block(block, skip, part)?;
-            position += part.len() as u64;
-            out = rest;
+        let block_of = |position: u64| (position / INDEX_BLOCK_BYTES as u64, position as usize % INDEX_BLOCK_BYTES);
+        if let Some(cache) = self.cache.lock() {
+            while !out.is_empty() {
+                let (block, skip) = block_of(position);
+                let slot = cache[(block % CACHED_BLOCKS) as usize].as_ref();
+                let Some((_, bytes)) = slot.filter(|(cached, _)| *cached == block) else { break };
+                let (part, rest) = out.split_at_mut(out.len().min(INDEX_BLOCK_BYTES - skip));
+                part.copy_from_slice(&bytes[skip..][..part.len()]);
+                position += part.len() as u64;
+                out = rest;
+            }
         }
-        Ok(())
-    }
-
-    fn read_from_block(&self, block: u64, skip: usize, out: &mut [u8]) -> Result<()> {
-        let slot = (block % CACHED_BLOCKS) as usize;
-        if let Some(cache) = self.cache.lock()
-            && let Some((_, bytes)) = cache[slot].as_ref().filter(|(cached, _)| *cached == block)
-        {
-            out.copy_from_slice(&bytes[skip..skip + out.len()]);
-            return Ok(());
-        }
-        let bytes = self.load_block(block)?;
-        out.copy_from_slice(&bytes[skip..skip + out.len()]);
-        if let Some(mut cache) = self.cache.lock() {
-            cache[slot] = Some((block, bytes));
+        if !out.is_empty() {
+            let (first, skip) = block_of(position);
+            let count = (skip + out.len()).div_ceil(INDEX_BLOCK_BYTES);
+            let bytes = self.load_blocks(first..first + count as u64)?;
+            out.copy_from_slice(&bytes[skip..][..out.len()]);
+            if count <= MOST_CACHED_AT_ONCE {
+                self.keep(first, &bytes);
+            }
         }
         Ok(())
     }
@@ -359,5 +378,25 @@ impl Index {
 
     fn locate(&self, error: Error, position: u64) -> Error {
         error.at_byte(self.trailer.index_offset + position)
+    }
+}
+
+/// The checked trailer, and the bytes before it: at least the index's checksums. They come from one read, so that they
+/// are of one file.
+fn read_tail(object: &dyn Object) -> Result<(Trailer, Vec<u8>)> {
+    let file_bytes = object.len();
+    let trailer_offset = file_bytes.saturating_sub(Trailer::BYTES as u64);
+    let mut len = TAIL_BYTES.min(file_bytes).max(Trailer::BYTES as u64);
+    loop {
+        let mut tail = crate::resource::list_for(len as usize)?;
+        tail.resize(len as usize, 0);
+        object.read_small(file_bytes.saturating_sub(len), &mut tail)?;
+        let trailer: Trailer = bytemuck::pod_read_unaligned(&tail.split_off(tail.len() - Trailer::BYTES));
+        trailer.check(trailer_offset).map_err(|error| error.at_byte(trailer_offset))?;
+        let needed = file_bytes - (trailer.index_offset + trailer.index_bytes);
+        if needed <= len {
+            return Ok((trailer, tail));
+        }
+        len = needed;
     }
 }

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::batch::Field;
 use crate::error::{ensure, err};
 use crate::stream::RECORD_ALIGNMENT;
 use crate::sys::DIRECT_ALIGNMENT;
@@ -26,7 +27,7 @@ pub(super) const INDEX_BLOCK_BYTES: usize = 4 << 10;
 const LARGE_PAYLOAD_BYTES: u64 = 64 << 10;
 
 /// Bounds what a page can claim without bytes to show for it: its rows, and items of zero size.
-pub(super) const MAX_PAGE_ITEMS: usize = 1 << 24;
+pub(crate) const MAX_PAGE_ITEMS: usize = 1 << 24;
 
 /// The most bytes of schema, and of metadata.
 const MAX_DESCRIPTION_BYTES: usize = 256 << 20;
@@ -38,6 +39,17 @@ pub(super) fn check_description(what: &str, len: usize) -> Result<()> {
 
 pub(super) fn checksum_mismatch(offset: u64) -> Error {
     err!(Checksum, "checksum mismatch; rebuild or copy the file again").at_byte(offset)
+}
+
+/// Checks a block that was read from `offset`.
+#[inline]
+pub(super) fn check_block(bytes: &[u8], expected: u32, offset: u64) -> Result<()> {
+    if crc32fast::hash(bytes) == expected { Ok(()) } else { Err(checksum_mismatch(offset)) }
+}
+
+/// A column's segments in a page. Each level has a mask and then offsets, or at the last level values.
+pub(crate) fn segments_of(field: &Field) -> usize {
+    2 * (field.depth + 1)
 }
 
 /// Where a payload of `len` bytes may start.
@@ -179,6 +191,9 @@ pub(super) struct Directory {
 }
 
 /// One buffer of a column in a page, or of a named array. All zeros if it has no bytes.
+///
+/// Offsets in the file are `u64`, and are called spans; offsets in the decoded payload are `usize`. Only this module
+/// turns one into the other.
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct Segment {
@@ -212,6 +227,13 @@ impl Segment {
     #[inline]
     pub(crate) fn span(&self) -> Range<u64> {
         self.offset..self.offset + self.stored_bytes
+    }
+
+    /// Where some of its blocks, of `2^block_bits` bytes, lie in the file.
+    #[inline]
+    pub(crate) fn span_of_blocks(&self, blocks: Range<usize>, block_bits: u32) -> Range<u64> {
+        let start_of = |block: usize| self.offset + self.stored_bytes.min((block as u64) << block_bits);
+        start_of(blocks.start)..start_of(blocks.end)
     }
 
     /// The payload with its lead and padding.

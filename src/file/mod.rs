@@ -1,31 +1,36 @@
 //! One `.resv` file, as docs/format.md specifies it.
 
-mod blocks;
 mod body;
 pub(crate) mod encoding;
 mod index;
 mod index_writer;
 mod layout;
+mod mapped;
 mod open;
 mod options;
 mod output;
+mod page;
 mod page_cutter;
-mod rows;
+mod runs;
+mod segments;
 mod verify;
 mod write;
 
-pub(crate) use blocks::IO_THREADS;
 pub(crate) use index::{Page, StoredArray};
-pub(crate) use layout::Segment;
-pub(crate) use open::{Access, DataFile, ReadContext};
+pub(crate) use layout::{MAX_PAGE_ITEMS, Segment, segments_of};
+pub(crate) use mapped::MappedFile;
+pub(crate) use open::{DataFile, ReadContext};
+pub(crate) use page::{ColumnSegments, StoredColumn};
 #[cfg(feature = "formats")]
 pub(crate) use page_cutter::USUAL_PAGE_BYTES;
-pub(crate) use rows::{ColumnSegments, StoredColumn};
+pub(crate) use runs::{SCRATCH_BYTES, SMALLEST_IN_PLACE};
+pub(crate) use segments::{IO_THREADS, Origin, Owner, Request, SegmentReader, THREAD_BYTES, Tally};
 pub(crate) use write::{FileSummary, FileWriter};
 
 pub(crate) mod public {
     pub use super::body::ArraySink;
     pub use super::index::ArrayInfo;
     pub use super::layout::ContentId;
-    pub use super::options::{IoMode, OpenOptions, WriteOptions};
+    pub use super::options::{OpenOptions, WriteOptions};
+    pub use crate::store::IoMode;
 }

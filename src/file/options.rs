@@ -1,41 +1,9 @@
 //! Choices for opening and for writing.
 
-use std::str::FromStr;
-
 use super::layout::{MAX_ALIGNMENT, MIN_ALIGNMENT};
-use crate::error::{ensure, err};
-use crate::{Error, Progress, Result};
-
-/// How a dataset's bytes reach memory. The views are the same in every mode.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum IoMode {
-    /// Maps the file, and scans what the page cache lacks by direct I/O. Falls back on what the file system offers.
-    #[default]
-    Auto,
-    /// Maps the file. Each block is verified once per open.
-    Mmap,
-    /// Maps nothing, and reads through the page cache: the mode for files that may change or vanish underneath, as on
-    /// network file systems. Bytes are verified on every read.
-    Read,
-    /// As [`Read`](Self::Read), past the page cache. Opening fails where the file system cannot do that.
-    Direct,
-}
-
-/// Reads `auto`, `mmap`, `read` or `direct`.
-impl FromStr for IoMode {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        match text {
-            "auto" => Ok(Self::Auto),
-            "mmap" => Ok(Self::Mmap),
-            "read" => Ok(Self::Read),
-            "direct" => Ok(Self::Direct),
-            _ => Err(err!(InvalidArgument, "unknown I/O mode {text:?}; choose auto, mmap, read or direct")),
-        }
-    }
-}
+use crate::error::ensure;
+use crate::store::IoMode;
+use crate::{Progress, Result};
 
 /// How to open a dataset.
 #[derive(Clone, Debug)]
@@ -94,7 +62,7 @@ impl WriteOptions {
     /// The most bytes of values and offsets in a page, unless one row is larger. The writer holds about one page in
     /// memory.
     ///
-    /// Default: 32 KiB for each column, from 4 to 32 MiB. Beyond 32,768 columns, 1 KiB for each, up to 256 MiB.
+    /// Default: 4 MiB for up to 48 columns. For more, 1 KiB for each, from 1 to 256 MiB.
     #[must_use]
     pub fn page_bytes(self, page_bytes: usize) -> Self {
         Self { page_bytes: Some(page_bytes), ..self }

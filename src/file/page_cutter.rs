@@ -9,10 +9,10 @@ use crate::sys::DIRECT_ALIGNMENT;
 /// The default page of a table of few columns.
 pub(crate) const USUAL_PAGE_BYTES: usize = 4 << 20;
 
-/// What a default page holds of the average column: several blocks, and enough to be worth a read.
-const WANTED_SEGMENT_BYTES: usize = 32 << 10;
-/// The writer and a scan each hold a page, and should fit in 64 MiB. Only [`LEAST_SEGMENT_BYTES`] goes beyond this.
-const LARGE_PAGE_BYTES: usize = 32 << 20;
+/// With more columns, a chunk of the default window shuffle has only a few blocks of each. A page is then as large as
+/// such a chunk, so that the chunk is one read, and no block is read for two chunks.
+const MOST_COLUMNS_OF_A_USUAL_PAGE: usize = 48;
+const CHUNK_PAGE_BYTES: usize = 1 << 20;
 /// A column costs about 140 bytes in every page, for its two index entries, its record word and its padding.
 const LEAST_SEGMENT_BYTES: usize = 1 << 10;
 const LARGEST_PAGE_BYTES: usize = 256 << 20;
@@ -86,8 +86,10 @@ impl PageCutter {
 }
 
 fn default_page_bytes(columns: usize) -> usize {
-    let wanted = (columns * WANTED_SEGMENT_BYTES).clamp(USUAL_PAGE_BYTES, LARGE_PAGE_BYTES);
-    wanted.max(columns * LEAST_SEGMENT_BYTES).min(LARGEST_PAGE_BYTES)
+    match columns {
+        0..=MOST_COLUMNS_OF_A_USUAL_PAGE => USUAL_PAGE_BYTES,
+        _ => (columns * LEAST_SEGMENT_BYTES).clamp(CHUNK_PAGE_BYTES, LARGEST_PAGE_BYTES),
+    }
 }
 
 /// For a page of this many columns, rows and bytes.
@@ -117,8 +119,8 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_default_page_grows_with_the_columns_up_to_a_bound() {
-        let kib = [1, 128, 1000, 5000, 100_000, 1 << 20].map(|columns| default_page_bytes(columns) >> 10);
-        assert_eq!(kib, [4096, 4096, 32_000, 32_768, 100_000, 262_144]);
+    fn the_default_page_follows_the_columns_up_to_a_bound() {
+        let kib = [48, 49, 1000, 5000, 100_000, 1 << 20].map(|columns| default_page_bytes(columns) >> 10);
+        assert_eq!(kib, [4096, 1024, 1024, 5000, 100_000, 262_144]);
     }
 }

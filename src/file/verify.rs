@@ -1,23 +1,24 @@
 //! Checking every byte of a file, and that its structure holds together.
 
 use std::ops::Range;
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 
 use xxhash_rust::xxh3::Xxh3;
 
-use super::blocks::{IO_THREADS, THREAD_BYTES};
 use super::index::{Index, StoredArray};
 use super::layout::{ContentId, Header, INDEX_BLOCK_BYTES, Segment, checksum_mismatch};
-use super::open::{Access, DataFile};
-use super::rows::{ColumnSegments, StoredColumn};
-use crate::batch::Field;
+use super::open::DataFile;
+use super::page::{ColumnSegments, StoredColumn};
+use super::segments::{IO_THREADS, Origin, Owner, Request, SegmentReader, THREAD_BYTES};
 use crate::batch::check_offsets;
 use crate::error::{InFile, ensure, err};
 use crate::parallel::{cores, for_each};
 use crate::resource::Pool;
+use crate::store::Reuse;
 use crate::stream::{RECORD_ALIGNMENT, record_word};
-use crate::{DType, Progress, RefResourceView, Result};
+use crate::sys::DIRECT_ALIGNMENT;
+use crate::{DType, Progress, RefResourceView, RefResourceViewMut, Result};
 
 impl DataFile {
     /// Reads the file afresh, whatever was verified before. Advances `progress` by the file's size.
@@ -46,12 +47,15 @@ struct Check<'a> {
     large_page: Mutex<()>,
 }
 
-/// Unverified bytes of the file, and the offset that they start at.
-struct Copy(u64, RefResourceView<u8>);
+/// A span of the file whose payloads are verified.
+struct Copy {
+    start: u64,
+    bytes: RefResourceView<u8>,
+}
 
 impl Copy {
     fn bytes(&self, span: Range<u64>) -> RefResourceView<u8> {
-        self.1.slice((span.start - self.0) as usize..(span.end - self.0) as usize)
+        self.bytes.slice((span.start - self.start) as usize..(span.end - self.start) as usize)
     }
 }
 
@@ -86,11 +90,11 @@ impl Check<'_> {
     }
 
     fn check_index(&self) -> Result<()> {
-        let index = Index::open(self.file.index.source(), self.file.bytes())?;
+        let index = Index::open(Arc::clone(&self.file.index.object))?;
         let mut id = Xxh3::new();
         id.update(bytemuck::bytes_of(&index.header));
         for block in 0..index.trailer.index_bytes.div_ceil(INDEX_BLOCK_BYTES as u64) {
-            let bytes = index.load_block(block)?;
+            let bytes = index.load_blocks(block..block + 1)?;
             let identified = index.identified_bytes().saturating_sub(block * INDEX_BLOCK_BYTES as u64);
             id.update(&bytes[..bytes.len().min(identified as usize)]);
             self.progress.advance(0)?;
@@ -102,79 +106,66 @@ impl Check<'_> {
     }
 
     fn check_page(&self, number: u64, columns: &[StoredColumn]) -> Result<()> {
-        let plan = self.file.plan_page(self.file.page(number)?, columns)?;
-        let frames = || plan.segments.iter().flat_map(ColumnSegments::stored).map(Segment::frame);
-        let span =
-            frames().map(|frame| frame.start).min().unwrap_or(0)..frames().map(|frame| frame.end).max().unwrap_or(0);
-        let (bytes, spread) = (frames().map(|frame| frame.end - frame.start).sum::<u64>(), span.end - span.start);
-        if bytes != spread {
-            return Err(err!(Malformed, "the page's segments are not contiguous").in_page(number).at_byte(span.start));
+        let segments = self.file.segments(&self.file.page(number)?, columns)?;
+        let columns = || ColumnSegments::each(columns, &segments);
+        let mut stored = Vec::new();
+        for ColumnSegments { field, segments } in columns() {
+            let owner = Owner::Column { name: field.name(), page: number };
+            stored.extend(segments.iter().filter(|segment| !segment.is_empty()).map(|segment| (owner, *segment)));
         }
-        let _turn = (bytes > 2 * THREAD_BYTES as u64).then(|| self.large_page.lock());
-        self.count(bytes)?;
-        let copy = self.copy(span)?;
-        for (column, segments) in columns.iter().zip(&plan.segments) {
-            self.check_column(&column.field, segments, &copy)
-                .map_err(|error| self.file.locate(error, &plan.page, column))?;
+        stored.sort_unstable_by_key(|(_, segment)| segment.offset);
+        let start = stored.first().map_or(0, |(_, segment)| segment.frame().start);
+        let end = stored.last().map_or(0, |(_, segment)| segment.frame().end);
+        if !stored.windows(2).all(|pair| pair[0].1.frame().end == pair[1].1.frame().start) {
+            return Err(err!(Malformed, "the page's segments are not contiguous").in_page(number).at_byte(start));
         }
-        Ok(())
-    }
-
-    fn check_column(&self, field: &Field, segments: &ColumnSegments, copy: &Copy) -> Result<()> {
-        let payload = |segment: &Segment, dtype| -> Result<RefResourceView<u8>> {
-            if segment.is_empty() {
-                return Ok(RefResourceView::default());
-            }
-            let (frame, span) = (segment.frame(), segment.span());
-            check_frame(segment, dtype, &copy.bytes(frame.start..span.start), &copy.bytes(span.end..frame.end))?;
-            let bytes = copy.bytes(span);
-            self.file.verify_blocks(segment, 0, &bytes, None).map(|()| bytes)
-        };
-        let mut innermost = RefResourceView::default();
-        for level in 0..=field.depth {
-            payload(segments.mask(level), DType::Bool)?;
-            if level < field.depth {
-                let segment = segments.offsets(level);
-                innermost = payload(segment, DType::U64)?.cast_or_copy::<u64>()?;
-                let items = segments.items_at(level + 1, field);
-                let any_count =
-                    level + 1 == field.depth && field.item_bytes() == 0 && segments.mask(level + 1).is_empty();
-                let is_whole = |spanned: Range<usize>| spanned.start == 0 && (spanned.end == items || any_count);
-                if !check_offsets(&innermost, items).is_ok_and(is_whole) {
-                    return Err(err!(Malformed, "the offsets do not rise from 0 to {items}").at_byte(segment.offset));
-                }
-            }
-        }
-        let values = payload(segments.values(), field.dtype)?;
-        let meant = field.logical_type.check_values(field.dtype, &values, &innermost);
-        meant.map_err(|error| err!(Malformed, "{error}").at_byte(segments.values().offset))
-    }
-
-    fn check_array(&self, array: &StoredArray) -> Result<()> {
-        let segment = &array.segment;
-        if segment.is_empty() {
-            return Ok(());
-        }
-        let (frame, span) = (segment.frame(), segment.span());
-        let bytes_in = |span: Range<u64>| self.copy(span.clone()).map(|copy| copy.bytes(span));
-        let (lead, padding) = (bytes_in(frame.start..span.start)?, bytes_in(span.end..frame.end)?);
-        check_frame(segment, array.info.dtype(), &lead, &padding)?;
-        self.count((lead.len() + padding.len()) as u64)?;
-        for_each(segment.len().div_ceil(THREAD_BYTES), self.threads, |part| {
-            let start = span.start + (part * THREAD_BYTES) as u64;
-            let bytes = bytes_in(start..span.end.min(start + THREAD_BYTES as u64))?;
-            self.file.verify_blocks(segment, part * THREAD_BYTES, &bytes, None)?;
-            self.count(bytes.len() as u64)
+        let _turn = (end - start > 2 * THREAD_BYTES as u64).then(|| self.large_page.lock());
+        let copy = self.copy(&stored, start..end)?;
+        columns().try_for_each(|column| {
+            check_column(column, &copy).map_err(|error| error.in_column(column.field.name()).in_page(number))
         })
     }
 
-    /// Copied even where the file is mapped: that keeps the resident set small, and an I/O error an error.
-    fn copy(&self, span: Range<u64>) -> Result<Copy> {
-        let access = match self.file.bulk_access(span.clone()) {
-            Access::Direct if !span.is_empty() => Access::Direct,
-            _ => Access::Buffered,
-        };
-        self.file.copy_span(span, access, &self.pool).map(|(start, bytes)| Copy(start, bytes))
+    fn check_array(&self, array: &StoredArray) -> Result<()> {
+        let StoredArray { info, segment } = array;
+        if segment.is_empty() {
+            return Ok(());
+        }
+        let copy = |span: Range<u64>| self.copy(&[(Owner::Array(info.name()), *segment)], span);
+        let bytes_in = |span: Range<u64>| copy(span.clone()).map(|copy| copy.bytes(span));
+        let frame = segment.frame();
+        let span = segment.span();
+        check_frame(segment, info.dtype(), &bytes_in(frame.start..span.start)?, &bytes_in(span.end..frame.end)?)?;
+        for_each(segment.len().div_ceil(THREAD_BYTES), self.threads, |part| {
+            let start = span.start + (part * THREAD_BYTES) as u64;
+            copy(start..span.end.min(start + THREAD_BYTES as u64)).map(drop)
+        })
+    }
+
+    /// Reads a span that some segments' frames, in order, cover exactly or contain.
+    fn copy(&self, segments: &[(Owner<'_>, Segment)], span: Range<u64>) -> Result<Copy> {
+        self.count(span.end - span.start)?;
+        // The bytes lie in memory as they do in the file, so that they can be read directly.
+        let start = span.start & !(DIRECT_ALIGNMENT as u64 - 1);
+        let len = (span.end - start) as usize;
+        let mut bytes = RefResourceViewMut::new(self.pool.take(len.max(DIRECT_ALIGNMENT))?)?;
+        let mut rest = &mut bytes[(span.start - start) as usize..len];
+        let mut requests = Vec::new();
+        for &(owner, segment) in segments {
+            let frame = segment.frame();
+            let payload = segment.span();
+            for part in [frame.start..payload.start, payload.clone(), payload.end..frame.end] {
+                let first = part.start.max(span.start);
+                let len = part.end.min(span.end).saturating_sub(first) as usize;
+                let from = match payload.contains(&first) {
+                    true => Origin::Payload((first - payload.start) as usize),
+                    false => Origin::Frame(first),
+                };
+                requests.extend(rest.split_off_mut(..len).map(|target| Request { owner, segment, from, target }));
+            }
+        }
+        SegmentReader::new(self.file, Reuse::Once, &self.pool).strict().read(requests)?;
+        Ok(Copy { start, bytes: bytes.freeze() })
     }
 
     fn count(&self, bytes: u64) -> Result<()> {
@@ -185,6 +176,34 @@ impl Check<'_> {
         }
         self.progress.advance(bytes)
     }
+}
+
+fn check_column(column: ColumnSegments<'_>, copy: &Copy) -> Result<()> {
+    let payload = |segment: &Segment, dtype| -> Result<RefResourceView<u8>> {
+        if segment.is_empty() {
+            return Ok(RefResourceView::default());
+        }
+        let frame = segment.frame();
+        let span = segment.span();
+        check_frame(segment, dtype, &copy.bytes(frame.start..span.start), &copy.bytes(span.end..frame.end))?;
+        Ok(copy.bytes(span))
+    };
+    let field = column.field;
+    let mut innermost = RefResourceView::default();
+    for level in 0..field.depth {
+        payload(column.mask(level), DType::Bool)?;
+        innermost = payload(column.data(level), DType::U64)?.cast_or_copy::<u64>()?;
+        let items = column.items(level + 1);
+        let is_any_count = column.sized_items(level + 1).is_none() && column.mask(level + 1).is_empty();
+        let is_whole = |spanned: Range<usize>| spanned.start == 0 && (spanned.end == items || is_any_count);
+        if !check_offsets(&innermost, items).is_ok_and(is_whole) {
+            return Err(err!(Malformed, "the offsets do not rise from 0 to {items}").at_byte(column.data(level).offset));
+        }
+    }
+    payload(column.mask(field.depth), DType::Bool)?;
+    let values = column.data(field.depth);
+    let meant = field.logical_type.check_values(field.dtype, &payload(values, field.dtype)?, &innermost);
+    meant.map_err(|error| err!(Malformed, "{error}").at_byte(values.offset))
 }
 
 fn check_frame(segment: &Segment, dtype: DType, lead: &[u8], padding: &[u8]) -> Result<()> {

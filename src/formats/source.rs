@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use flate2::bufread::MultiGzDecoder;
 
-use crate::disk::{ReadAt, open_regular};
+use crate::disk::open_regular;
 use crate::error::{InFile, ensure, err};
 use crate::{Error, Progress, Result};
 
@@ -83,7 +83,7 @@ impl Read for Span {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         // Capped, so that a cancellation is seen soon.
         let len = buffer.len().min(self.range.end.saturating_sub(self.range.start) as usize).min(16 << 20);
-        let count = self.file.read_some(&mut buffer[..len], self.range.start)?;
+        let count = crate::sys::read_at(&self.file, &mut buffer[..len], self.range.start)?;
         if count == 0 && len > 0 {
             return Err(io::ErrorKind::UnexpectedEof.into());
         }

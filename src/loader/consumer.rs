@@ -1,20 +1,26 @@
 //! The loader as its caller sees it: a position in the row order, and the batches that follow it.
 
+use std::collections::VecDeque;
 use std::fmt;
 use std::iter::FusedIterator;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::assemble::Destination;
+use super::assembly::{self, Assemblers, Destination};
+use super::budget::{Allowance, Holding, Plan};
 use super::options::LoaderOptions;
-use super::pipeline::Pipeline;
-use super::plan::Plan;
-use super::sizes::Totals;
+use super::schedule::Pipeline;
 use super::source::Source;
 use super::state::{State, WindowShape};
-use super::take::Taker;
+use super::window::{Everything, Picks, Window};
+#[cfg(feature = "cuda")]
+use crate::cuda::Device;
 use crate::dataset::{ContentId, Dataset};
 use crate::error::{InFile, ensure};
+use crate::parallel::Process;
+use crate::resource::{Arena, list_for};
+use crate::store::Reuse;
+use crate::table::Access;
 use crate::{Batch, Error, Host, Result, Space};
 
 /// One rank's batches of a dataset, epoch after epoch.
@@ -26,9 +32,11 @@ use crate::{Batch, Error, Host, Result, Space};
 pub struct Loader<S: Space = Host> {
     // Declared first, so that its threads have stopped when the rest is dropped.
     pipeline: Option<Pipeline<S>>,
-    taker: Option<Taker<S>>,
+    /// The rows of a window that holds them all, which outlast the threads but not a fork.
+    everything: Option<(Arc<Everything>, Process)>,
+    /// For [`take`](Self::take).
+    assemblers: Option<Assemblers<S>>,
     source: Arc<Source>,
-    totals: Totals,
     options: LoaderOptions,
     destination: Destination<S>,
     plan: Plan,
@@ -58,15 +66,37 @@ impl Loader {
     /// Fails if the options do not suit the dataset, or the memory budget is too small for them. If the dataset has
     /// ragged columns and is not shuffled in full, this reads their offsets.
     pub fn new(dataset: &Dataset, options: &LoaderOptions) -> Result<Self> {
-        Self::delivering(dataset, options, |_, _| Ok(Destination::host()))
+        Self::delivering(dataset, options, |_| Ok(assembly::on_host()))
+    }
+}
+
+#[cfg(feature = "cuda")]
+impl Loader<Device> {
+    /// As [`Loader::new`], with batches in the memory of `device`. Columns cross the bus in their stored type and are
+    /// converted there.
+    ///
+    /// A batch is complete when it is handed over, so work on any stream may read it. Its memory is recycled when it is
+    /// dropped: if your own kernels may still be reading it then, give them views from
+    /// [`lend_to`](crate::RefResourceView::lend_to). The memory budget bounds the host and the device each by itself.
+    pub fn on_device(dataset: &Dataset, options: &LoaderOptions, device: Device) -> Result<Self> {
+        Self::delivering(dataset, options, |_| Ok(assembly::on_device(device)))
+    }
+
+    /// As [`on_device`](Self::on_device), but first copies the chosen columns' values to the device, where they stay.
+    /// The batches are the same, and after that nothing is read and only row numbers cross the bus.
+    ///
+    /// Those values are outside the memory budget. Fails with [`OutOfMemory`](crate::ErrorKind::OutOfMemory) if the
+    /// device has no room for them.
+    pub fn resident_on(dataset: &Dataset, options: &LoaderOptions, device: Device) -> Result<Self> {
+        Self::delivering(dataset, options, |source| assembly::resident_on(source, options, device))
     }
 }
 
 impl<S: Space> Loader<S> {
-    pub(super) fn delivering(
+    fn delivering(
         dataset: &Dataset,
         options: &LoaderOptions,
-        destination: impl FnOnce(&Source, &Totals) -> Result<Destination<S>>,
+        destination: impl FnOnce(&Source) -> Result<Destination<S>>,
     ) -> Result<Self> {
         options.check()?;
         let make = || {
@@ -84,21 +114,20 @@ impl<S: Space> Loader<S> {
             };
             let state = options.state.clone().unwrap_or_else(|| fresh.clone());
             check_same_data(&fresh, &state)?;
-            let totals = Totals::measure(&source, &options.progress)?;
-            let destination = destination(&source, &totals)?;
-            let plan = Plan::new(&source, &totals, options, &state, &destination)?;
-            let (options, stats) = (options.clone(), Stats::default());
+            let destination = destination(&source)?;
+            let may_resize_chunks = options.chunk_bytes.is_none() && options.state.is_none();
+            let plan = plan_for(&source, options, &state, &destination, may_resize_chunks)?;
             Ok::<_, Error>(Self {
                 pipeline: None,
-                taker: None,
+                everything: None,
+                assemblers: None,
                 source,
-                totals,
-                options,
+                options: options.clone(),
                 destination,
                 plan,
                 state,
                 failure: None,
-                stats,
+                stats: Stats::default(),
             })
         };
         make().in_file(dataset.path())
@@ -152,15 +181,28 @@ impl<S: Space> Loader<S> {
         let deadline = timeout.and_then(|timeout| start.checked_add(timeout));
         let waited = match &mut self.pipeline {
             Some(pipeline) => pipeline.wait(deadline),
-            None => Pipeline::start(&self.source, &self.plan, &self.destination, &self.state)
-                .and_then(|pipeline| self.pipeline.insert(pipeline).wait(deadline)),
+            None => self.start().and_then(|pipeline| self.pipeline.insert(pipeline).wait(deadline)),
         };
         if let Err(error) = waited {
             self.pipeline = None;
-            self.failure = Some(error.in_file(self.source.dataset.path()));
+            self.failure = Some(error.in_file(&self.source.path));
         }
         self.stats.waited += start.elapsed();
         is_ready(self)
+    }
+
+    fn start(&mut self) -> Result<Pipeline<S>> {
+        let window = match (&self.plan.holding, &self.destination.resident) {
+            (_, Some((resident, _))) => Window::Everything(Arc::clone(resident)),
+            (Holding::Nothing, None) => Window::Table,
+            (Holding::Pieces(slots), None) => Window::Slots(Arena::new(slots.count, slots.bytes)?),
+            (Holding::Everything, None) => {
+                let kept = self.everything.take().filter(|(_, process)| !process.has_forked());
+                let kept = kept.unwrap_or_else(|| (Arc::new(Everything::new(&self.source)), Process::current()));
+                Window::Everything(Arc::clone(&self.everything.insert(kept).0))
+            }
+        };
+        Pipeline::start(&self.source, &self.plan, window, &self.destination, &self.state)
     }
 
     /// The rows, or token windows, with these numbers, as a batch like any other: padded, converted and on the device
@@ -169,13 +211,33 @@ impl<S: Space> Loader<S> {
     /// Rows are read one by one on this thread, so this suits data that the page cache holds. The batch may have any
     /// size, and is outside the memory budget.
     pub fn take(&mut self, rows: &[u64]) -> Result<Batch<S>> {
-        let Self { taker, source, plan, destination, .. } = self;
-        let mut take = || {
-            // It is not put back after an error, which it would remember.
-            let kept = taker.take().map_or_else(|| Taker::new(source, plan, destination), Ok)?;
-            kept.take(source, plan, rows).inspect(|_| *taker = Some(kept))
-        };
-        take().in_file(source.dataset.path())
+        self.take_rows(rows).in_file(&self.source.path)
+    }
+
+    fn take_rows(&mut self, rows: &[u64]) -> Result<Batch<S>> {
+        let Self { source, plan, destination, assemblers, .. } = self;
+        if let Some(row) = rows.iter().find(|&&row| row >= source.rows) {
+            return Err(crate::error::err!(OutOfBounds, "row {row} is out of bounds for {} rows", source.rows));
+        }
+        let mut own_rows = list_for(rows.len())?;
+        own_rows.extend_from_slice(rows);
+        let picks = Picks::of_rows(own_rows);
+        let window =
+            destination.resident.as_ref().map_or(Window::Table, |(rows, _)| Window::Everything(Arc::clone(rows)));
+        let assemblers = assemblers.get_or_insert_with(|| (destination.open)(plan.batch_bytes.saturating_mul(2), 1));
+        let mut assembler = assemblers()?;
+        source.table.count_scattered(rows.len() as u64);
+        let mut fetch = source.fetch(Access::Scatter, Reuse::Again).threads(plan.readers);
+        let batch = fetch.confirmed(|fetch| {
+            let added = window.draw(source, &picks, fetch, &mut Allowance::unlimited(), |draw, allowance| {
+                assembler.add(&source.selection, draw, allowance)
+            });
+            let mut batches = VecDeque::new();
+            assembler.finish(&mut batches).and(added)?;
+            Ok(batches.pop_front().expect("one batch was started"))
+        });
+        source.count(fetch.tally);
+        batch
     }
 
     /// The present epoch, counted from 0.
@@ -231,11 +293,12 @@ impl<S: Space> Loader<S> {
     /// size and the columns may differ from those it was saved with. Fails, changing nothing, if the state is for
     /// another dataset or other token windows, or its chunks do not fit the memory budget.
     pub fn restore(&mut self, state: &State) -> Result<()> {
-        let path = self.source.dataset.path();
+        let path = &self.source.path;
         check_same_data(&self.state, state).in_file(path)?;
         let layout = |state: &State| (state.shuffle, state.chunk_bytes, state.lanes);
         if layout(state) != layout(&self.state) {
-            self.plan = Plan::new(&self.source, &self.totals, &self.options, state, &self.destination).in_file(path)?;
+            self.plan = plan_for(&self.source, &self.options, state, &self.destination, false).in_file(path)?;
+            self.everything = None;
         }
         if *state != self.state {
             (self.pipeline, self.failure, self.state) = (None, None, state.clone());
@@ -247,6 +310,17 @@ impl<S: Space> Loader<S> {
     pub fn stats(&self) -> Stats {
         Stats { bytes_read: self.source.bytes_read(), ..self.stats }
     }
+}
+
+fn plan_for<S: Space>(
+    source: &Source,
+    options: &LoaderOptions,
+    state: &State,
+    destination: &Destination<S>,
+    may_resize_chunks: bool,
+) -> Result<Plan> {
+    let resident_bytes = destination.resident.as_ref().map(|&(_, bytes)| bytes);
+    Plan::new(source, options, state, destination.pace, resident_bytes, may_resize_chunks)
 }
 
 fn check_same_data(own: &State, saved: &State) -> Result<()> {
@@ -276,7 +350,7 @@ fn check_same_data(own: &State, saved: &State) -> Result<()> {
 impl<S: Space> fmt::Debug for Loader<S> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let State { epoch, position, rows, .. } = self.state;
-        write!(f, "Loader({:?}, epoch {epoch}, position {position} of {rows})", self.source.dataset.path())
+        write!(f, "Loader({:?}, epoch {epoch}, position {position} of {rows})", self.source.path)
     }
 }
 

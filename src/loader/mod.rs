@@ -26,38 +26,19 @@
 //! # Ok::<(), resview::Error>(())
 //! ```
 
-mod allowance;
-mod assemble;
-#[cfg(feature = "cuda")]
-mod bundle;
+mod assembly;
+mod budget;
 mod consumer;
-#[cfg(feature = "cuda")]
-mod device;
-mod exchange;
-mod feed;
-mod gather;
 mod options;
 mod order;
-mod pages;
-mod part;
-mod pipeline;
-mod plan;
-mod planner;
-#[cfg(feature = "cuda")]
-mod resident;
+mod schedule;
 mod selection;
-mod sizes;
 mod source;
 mod state;
-mod take;
+mod window;
 
 pub use consumer::{Batches, Loader, Stats};
-pub use options::{LastBatch, LoaderOptions, Padding, Shuffle};
+pub use options::{LoaderOptions, Padding};
+pub use order::{LastBatch, Shuffle};
+pub use selection::{REPEATED, ROW};
 pub use state::State;
-
-/// The name of the `bool` column that [`LastBatch::Pad`] and [`LastBatch::Even`] add: true for each copy of a row
-/// after its first.
-pub const REPEATED: &str = "_repeated";
-
-/// The name of the `i64` column that [`LoaderOptions::row_numbers`] adds: each row's, or token window's, number.
-pub const ROW: &str = "_row";

@@ -1,75 +1,18 @@
 //! What a loader is asked to do.
 
-use std::str::FromStr;
-
-use super::State;
-use super::state::{MAX_CHUNK_BYTES, MAX_LANES};
+use super::order::{LastBatch, Shuffle};
+use super::state::{MAX_CHUNK_BYTES, MAX_LANES, State};
 use crate::compute::Scaling;
-use crate::error::{ensure, err};
-use crate::{Array, DType, Element, Error, Progress, Result};
+use crate::error::ensure;
+use crate::{Array, DType, Element, Progress, Result};
 
 const MAX_THREADS: usize = 1024;
 const MAX_GLOBAL_BATCH: u64 = 1 << 48;
 const LARGEST_DEFAULT_CHUNK: usize = 4 << 20;
 
-/// The order of the rows in an epoch.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Shuffle {
-    /// As stored.
-    None,
-    /// Any row may come next. For data that the page cache holds.
-    Full,
-    /// Rows are drawn from many chunks at once, and chunks are read whole. For data of any size; data that is no
-    /// larger than the window is shuffled in full.
-    #[default]
-    Window,
-}
-
-/// Reads `none`, `full` or `window`.
-impl FromStr for Shuffle {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        match text {
-            "none" => Ok(Self::None),
-            "full" => Ok(Self::Full),
-            "window" => Ok(Self::Window),
-            _ => Err(err!(InvalidArgument, "unknown shuffle {text:?}; choose none, full or window")),
-        }
-    }
-}
-
-/// What happens to an epoch's last global batch if rows are lacking to fill it. Every rank takes the same number of
-/// steps under each rule.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum LastBatch {
-    /// Each row comes exactly once, so a rank's last batch may be short or empty.
-    Keep,
-    /// The remaining rows are left out.
-    Drop,
-    /// The remaining rows are repeated to fill it. Every batch gains the column [`REPEATED`](super::REPEATED).
-    Pad,
-    /// Each row comes once and no batch is empty: if the last step would have fewer rows than there are ranks, the
-    /// last two share theirs. A row is repeated only if some rank could not otherwise have one. Every batch gains the
-    /// column [`REPEATED`](super::REPEATED).
-    Even,
-}
-
-/// Reads `keep`, `drop`, `pad` or `even`.
-impl FromStr for LastBatch {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        match text {
-            "keep" => Ok(Self::Keep),
-            "drop" => Ok(Self::Drop),
-            "pad" => Ok(Self::Pad),
-            "even" => Ok(Self::Even),
-            _ => Err(err!(InvalidArgument, "unknown rule {text:?} for the last batch; choose keep, drop, pad or even")),
-        }
-    }
+/// With the default 256 lanes, the window takes at most half the budget.
+pub(super) fn default_chunk_bytes(memory_budget: usize) -> u64 {
+    1 << (memory_budget / 512).clamp(1, LARGEST_DEFAULT_CHUNK).ilog2()
 }
 
 /// How to make the lists of a ragged column equally long. See [`LoaderOptions::pad`].
@@ -105,7 +48,7 @@ impl Padding {
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct TokenWindows {
+pub(super) struct WindowOptions {
     pub(super) column: String,
     pub(super) len: usize,
     pub(super) stride: usize,
@@ -122,10 +65,10 @@ pub struct LoaderOptions {
     pub(super) world_size: usize,
     last: Option<LastBatch>,
     pub(super) memory_budget: usize,
-    chunk_bytes: Option<usize>,
+    pub(super) chunk_bytes: Option<usize>,
     pub(super) lanes: usize,
     pub(super) threads: Option<usize>,
-    pub(super) windows: Option<TokenWindows>,
+    pub(super) windows: Option<WindowOptions>,
     pub(super) paddings: Vec<(String, Padding)>,
     pub(super) conversions: Vec<(String, DType, Scaling)>,
     pub(super) row_numbers: bool,
@@ -221,7 +164,7 @@ impl LoaderOptions {
     /// For next-token training on `n` tokens, take a `len` of `n + 1` and a `stride` of `n`.
     #[must_use]
     pub fn token_windows(self, column: &str, len: usize, stride: usize) -> Self {
-        Self { windows: Some(TokenWindows { column: column.to_owned(), len, stride }), ..self }
+        Self { windows: Some(WindowOptions { column: column.to_owned(), len, stride }), ..self }
     }
 
     /// Gives a column of lists the shape `[rows, width]`, and adds their `i64` lengths as the column
@@ -263,7 +206,7 @@ impl LoaderOptions {
     }
 
     pub(super) fn chunk_bytes_or_default(&self) -> u64 {
-        self.chunk_bytes.unwrap_or(1 << (self.memory_budget / 512).clamp(1, LARGEST_DEFAULT_CHUNK).ilog2()) as u64
+        self.chunk_bytes.map_or(default_chunk_bytes(self.memory_budget), |bytes| bytes as u64)
     }
 
     pub(super) fn check(&self) -> Result<()> {

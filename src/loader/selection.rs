@@ -1,23 +1,28 @@
 //! The options' choice of columns, checked against the dataset.
 
 use std::collections::HashSet;
-use std::ops::Range;
 use std::sync::Arc;
 
-use super::options::{LoaderOptions, Padding, TokenWindows};
+use super::options::{LoaderOptions, Padding, WindowOptions};
+use super::order::LastBatch;
 use super::state::WindowShape;
-use super::{LastBatch, REPEATED, ROW};
 use crate::compute::{Compute, Cpu, Scaling, check_conversion};
 use crate::dataset::{Dataset, Field};
 use crate::error::ensure;
-use crate::file::StoredColumn;
 use crate::view::byte_len_of;
 use crate::{Array, DType, Error, LogicalType, RefResourceViewMut, Result};
 
+/// The name of the `bool` column that [`LastBatch::Pad`] and [`LastBatch::Even`] add: true for each copy of a row
+/// after its first.
+pub const REPEATED: &str = "_repeated";
+
+/// The name of the `i64` column that [`LoaderOptions::row_numbers`] adds: each row's, or token window's, number.
+pub const ROW: &str = "_row";
+
+/// About how much fill is copied at a time.
+const FILLER_BYTES: usize = 16 << 10;
+
 /// What goes into a batch.
-///
-/// The loader reads *units*: the dataset's rows, or for token windows one column's innermost items. A row of a batch
-/// is one unit, or a window of them.
 #[derive(Debug)]
 pub(super) struct Selection {
     pub(super) columns: Vec<Choice>,
@@ -29,39 +34,31 @@ pub(super) struct Selection {
 /// One chosen column.
 #[derive(Debug)]
 pub(super) struct Choice {
-    pub(super) stored: StoredColumn,
-    /// The type of a unit: for token windows, one with no ragged level and no mask.
-    pub(super) unit: Field,
-    pub(super) item_bytes: usize,
-    /// Where its buffers come in a [`Part`](super::part::Part): for each level a mask, then offsets or values.
-    pub(super) first_buffer: usize,
-    pub(super) form: Form,
+    /// The type of a row before padding: for token windows, one with no ragged level and no mask.
+    pub(super) field: Field,
+    /// The meaning of the values in a batch, before any conversion: the stored one, if it survives their new shape.
+    pub(super) logical_type: LogicalType,
     pub(super) conversion: Option<(DType, Scaling)>,
-}
-
-#[derive(Debug)]
-pub(super) enum Form {
-    Packed,
-    Padded(Padded),
-    Windows(usize),
+    padded: Option<Padded>,
 }
 
 #[derive(Debug)]
 pub(super) struct Padded {
     pub(super) width: Option<usize>,
     pub(super) truncate: bool,
-    /// One element of the gathered type.
-    pub(super) fill: Vec<u8>,
+    /// The fill in the gathered type, many times over.
+    pub(super) filler: Vec<u8>,
     /// Takes the place of the column's conversion if no stored value would come out of that as the fill.
     pub(super) convert_first: Option<(DType, Scaling)>,
     pub(super) lengths_name: Arc<str>,
 }
 
 impl Selection {
-    pub(super) fn new(dataset: &Dataset, options: &LoaderOptions) -> Result<Self> {
+    /// Also returns the dataset with only the chosen columns.
+    pub(super) fn new(dataset: &Dataset, options: &LoaderOptions) -> Result<(Self, Dataset)> {
         let windows = options.windows.as_ref().map(|windows| window_shape(dataset, windows)).transpose()?;
         let chosen = match (&options.windows, &options.columns) {
-            (Some(TokenWindows { column, .. }), names) => {
+            (Some(WindowOptions { column, .. }), names) => {
                 ensure!(
                     names.iter().flatten().all(|name| name == column),
                     InvalidArgument,
@@ -72,17 +69,14 @@ impl Selection {
             (None, Some(names)) => dataset.select(names)?,
             (None, None) => dataset.clone(),
         };
-        let mut columns = Vec::new();
-        let mut buffers = 0;
-        for stored in chosen.columns() {
-            let choice = Choice::new(stored, buffers, options.windows.as_ref().map(|windows| windows.len));
-            buffers += 2 * (choice.unit.depth + 1);
-            columns.push(choice);
-        }
+        let window_len = options.windows.as_ref().map(|windows| windows.len);
+        let mut columns: Vec<_> = chosen.schema().fields().iter().map(|field| Choice::new(field, window_len)).collect();
         for (name, to, scaling) in &options.conversions {
             let is_padded = options.paddings.iter().any(|(padded, _)| padded == name);
-            let choice = &mut columns[chosen.schema().position(name)?];
-            choice.convert(*to, *scaling, is_padded || windows.is_some()).map_err(|error| error.in_column(name))?;
+            let position = chosen.schema().position(name)?;
+            columns[position]
+                .convert(&chosen.schema().fields()[position], *to, *scaling, is_padded || windows.is_some())
+                .map_err(|error| error.in_column(name))?;
         }
         for (name, padding) in &options.paddings {
             let choice = &mut columns[chosen.schema().position(name)?];
@@ -92,11 +86,11 @@ impl Selection {
         let repeated = matches!(options.last_or_default(), LastBatch::Pad | LastBatch::Even).then(|| REPEATED.into());
         let selection = Self { columns, windows, row_numbers, repeated };
         selection.check_names()?;
-        Ok(selection)
+        Ok((selection, chosen))
     }
 
     fn check_names(&self) -> Result<()> {
-        let mut names: HashSet<&str> = self.columns.iter().map(|choice| choice.unit.name()).collect();
+        let mut names: HashSet<&str> = self.columns.iter().map(|choice| choice.field.name()).collect();
         let lengths = self.columns.iter().filter_map(|choice| Some(&choice.padded()?.lengths_name));
         for name in lengths.chain(&self.row_numbers).chain(&self.repeated) {
             ensure!(
@@ -107,31 +101,10 @@ impl Selection {
         }
         Ok(())
     }
-
-    /// Units in one row of a batch.
-    #[inline]
-    pub(super) fn units_per_row(&self) -> u64 {
-        self.windows.map_or(1, |windows| windows.len)
-    }
-
-    /// Units from the start of one row to the start of the next.
-    #[inline]
-    pub(super) fn stride(&self) -> u64 {
-        self.windows.map_or(1, |windows| windows.stride)
-    }
-
-    /// The units under some rows, at least one.
-    pub(super) fn units_of(&self, rows: Range<u64>) -> Range<u64> {
-        rows.start * self.stride()..(rows.end - 1) * self.stride() + self.units_per_row()
-    }
-
-    pub(super) fn is_ragged(&self) -> bool {
-        self.columns.iter().any(|choice| choice.unit.depth > 0)
-    }
 }
 
-fn window_shape(dataset: &Dataset, windows: &TokenWindows) -> Result<WindowShape> {
-    let TokenWindows { column, len, stride } = windows;
+fn window_shape(dataset: &Dataset, windows: &WindowOptions) -> Result<WindowShape> {
+    let WindowOptions { column, len, stride } = windows;
     let field = dataset.schema().field(column)?;
     let check = || {
         ensure!(*len > 0 && *stride > 0, InvalidArgument, "token windows of length {len} and stride {stride}");
@@ -139,23 +112,31 @@ fn window_shape(dataset: &Dataset, windows: &TokenWindows) -> Result<WindowShape
         byte_len_of(field.dtype, &[&[1, *len], field.item_shape()].concat())
     };
     check().map_err(|error| error.in_column(column))?;
-    let column = dataset.files().schema().position(column)? as u32;
+    let column = dataset.stored_position(column)? as u32;
     Ok(WindowShape { column, len: *len as u64, stride: *stride as u64 })
 }
 
 impl Choice {
-    fn new(stored: &StoredColumn, first_buffer: usize, window_len: Option<usize>) -> Self {
-        let field = stored.field.clone();
-        let (unit, form) = match window_len {
-            Some(len) => (Field { depth: 0, nullable_levels: 0, ..field }, Form::Windows(len)),
-            None => (field, Form::Packed),
-        };
-        Self { stored: stored.clone(), item_bytes: unit.item_bytes(), unit, first_buffer, form, conversion: None }
+    fn new(stored: &Field, window_len: Option<usize>) -> Self {
+        let mut choice =
+            Self { field: stored.clone(), logical_type: stored.logical_type.clone(), conversion: None, padded: None };
+        if let Some(len) = window_len {
+            let item_shape = [&[len], stored.item_shape()].concat();
+            choice.field = Field { depth: 0, nullable_levels: 0, item_shape, ..choice.field };
+            choice.drop_meaning_unless_flat();
+        }
+        choice
+    }
+
+    fn drop_meaning_unless_flat(&mut self) {
+        if self.converted_first().is_some() || self.logical_type.check_fits(self.field.dtype, &[], 0).is_err() {
+            self.logical_type = LogicalType::Plain;
+        }
     }
 
     fn pad(&mut self, padding: &Padding) -> Result<()> {
-        ensure!(self.unit.depth == 1, InvalidArgument, "padding needs one ragged level, not {}", self.unit.depth);
-        let (stored, conversion) = (self.unit.dtype, self.conversion.or(self.converted_first()));
+        ensure!(self.field.depth == 1, InvalidArgument, "padding needs one ragged level, not {}", self.field.depth);
+        let (stored, conversion) = (self.field.dtype, self.conversion.or(self.converted_first()));
         let dtype = conversion.map_or(stored, |(to, _)| to);
         let convert = |value: &Array, to, scaling| Cpu::new().convert_array(value, to, scaling);
         let fill = match &padding.fill {
@@ -169,21 +150,20 @@ impl Choice {
         });
         let convert_first = conversion.filter(|_| stand_in.is_none());
         self.conversion = conversion.filter(|_| stand_in.is_some());
-        let fill = stand_in.unwrap_or(fill).bytes().to_vec();
-        let lengths_name = format!("{}_length", self.unit.name).into();
-        self.form = Form::Padded(Padded {
+        let filler = stand_in.unwrap_or(fill);
+        self.padded = Some(Padded {
             width: padding.width,
             truncate: padding.truncate,
-            fill,
+            filler: filler.bytes().repeat(FILLER_BYTES.div_ceil(filler.bytes().len())),
             convert_first,
-            lengths_name,
+            lengths_name: format!("{}_length", self.field.name).into(),
         });
+        self.drop_meaning_unless_flat();
         Ok(())
     }
 
     /// `is_reshaped` by padding or token windows.
-    fn convert(&mut self, to: DType, scaling: Scaling, is_reshaped: bool) -> Result<()> {
-        let field = &self.stored.field;
+    fn convert(&mut self, field: &Field, to: DType, scaling: Scaling, is_reshaped: bool) -> Result<()> {
         check_conversion(field.dtype, to, scaling)?;
         let is_float = |dtype: DType| dtype.missing_value().iter().any(|&byte| byte != 0);
         ensure!(
@@ -210,36 +190,14 @@ impl Choice {
 
     /// The type of the values once gathered and padded, in which they cross the bus.
     pub(super) fn gathered_dtype(&self) -> DType {
-        self.converted_first().map_or(self.unit.dtype, |(to, _)| to)
+        self.converted_first().map_or(self.field.dtype, |(to, _)| to)
     }
 
     pub(super) fn gathered_item_bytes(&self) -> usize {
-        (self.item_bytes / self.unit.dtype.size()).saturating_mul(self.gathered_dtype().size())
+        (self.field.item_bytes() / self.field.dtype.size()).saturating_mul(self.gathered_dtype().size())
     }
 
     pub(super) fn padded(&self) -> Option<&Padded> {
-        if let Form::Padded(padded) = &self.form { Some(padded) } else { None }
-    }
-
-    #[inline]
-    pub(super) fn mask_buffer(&self, level: usize) -> usize {
-        self.first_buffer + 2 * level
-    }
-
-    /// A level's offsets, or at the last level the values.
-    #[inline]
-    pub(super) fn data_buffer(&self, level: usize) -> usize {
-        self.first_buffer + 2 * level + 1
-    }
-
-    /// The meaning of the values in a batch, before any conversion: the stored one, if it survives their new shape.
-    pub(super) fn logical_type(&self) -> LogicalType {
-        let logical_type = &self.unit.logical_type;
-        let survives = match self.form {
-            Form::Packed => true,
-            _ if self.converted_first().is_some() => false,
-            Form::Padded(_) | Form::Windows(_) => logical_type.check_fits(self.unit.dtype, &[], 0).is_ok(),
-        };
-        if survives { logical_type.clone() } else { LogicalType::Plain }
+        self.padded.as_ref()
     }
 }

@@ -1,6 +1,6 @@
 //! A loader's place in its data, and the bytes that store it.
 
-use super::Shuffle;
+use super::order::Shuffle;
 use crate::Result;
 use crate::error::{ensure, err};
 

@@ -35,6 +35,10 @@ impl Arena {
         Ok(Arc::new(Self { memory, slot_bytes, slots }))
     }
 
+    pub(crate) fn slots(&self) -> usize {
+        self.memory.byte_len() / self.slot_bytes
+    }
+
     pub(crate) fn free_slots(&self) -> usize {
         self.slots.lock().map_or(0, |slots| slots.free)
     }

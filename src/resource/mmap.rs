@@ -17,6 +17,8 @@ use crate::{Result, sys};
 /// Its first byte is only as aligned as its offset in the file. It holds no file descriptor.
 #[derive(Debug)]
 pub struct MmapResource {
+    // Declared first, so that it drops before the mapping.
+    guard: Option<sys::BusGuard>,
     /// `None` when empty, which the operating system cannot map.
     map: Option<MmapRaw>,
 }
@@ -58,16 +60,33 @@ impl MmapResource {
             "cannot map {byte_len} bytes at offset {offset}: the file has {file_len}"
         );
         if byte_len == 0 {
-            return Ok(Self { map: None });
+            return Ok(Self { guard: None, map: None });
         }
-        Ok(Self { map: Some(MmapOptions::new().offset(offset).len(byte_len).map_raw_read_only(file)?) })
+        let map = MmapOptions::new().offset(offset).len(byte_len).map_raw_read_only(file)?;
+        Ok(Self { guard: None, map: Some(map) })
     }
 
-    /// Maps a dataset file.
+    /// Maps a dataset file for a caller who chose [`IoMode::Mmap`](crate::dataset::IoMode::Mmap).
     pub(crate) fn of_published(file: &File, byte_len: usize) -> Result<Self> {
-        // SAFETY: dataset files are replaced by rename and never edited, which is the documented ground on which
-        // opening a dataset is safe.
+        // SAFETY: resview never edits a published file, and whoever chooses that mode answers for other programs.
         unsafe { Self::from_file(file, 0, byte_len) }
+    }
+
+    /// Maps a file that may change or shrink, so that its bytes turn to zeros where they would raise a signal.
+    ///
+    /// No view of it may leave the crate. Its readers call [`sys::catch_bus_errors`] first, only copy and checksum its
+    /// bytes, and throw the copies away if the file has changed or the mapping [was struck](Self::was_struck).
+    pub(crate) fn guarded(file: &File, byte_len: usize) -> Option<Self> {
+        // SAFETY: no length, index or other decision rests on bytes that are still in the mapping, as said above.
+        let mut resource = unsafe { Self::from_file(file, 0, byte_len) }.ok()?;
+        // SAFETY: as above, and the order of the fields drops the guard first.
+        resource.guard = Some(unsafe { sys::BusGuard::over(resource.map.as_ref()?) }?);
+        Some(resource)
+    }
+
+    /// Whether a bus error has turned a guarded mapping to zeros.
+    pub(crate) fn was_struck(&self) -> bool {
+        self.guard.as_ref().is_some_and(sys::BusGuard::was_struck)
     }
 
     /// Maps the pages of a range ahead of their use.

@@ -111,3 +111,12 @@ pub(crate) fn dangling() -> NonNull<u8> {
     const ADDRESS: std::num::NonZeroUsize = std::num::NonZeroUsize::new(1 << 15).unwrap();
     NonNull::without_provenance(ADDRESS)
 }
+
+/// An empty list with room for `len` entries, or an error where `Vec::with_capacity` would abort.
+#[inline]
+pub(crate) fn list_for<T>(len: usize) -> Result<Vec<T>> {
+    let mut list = Vec::new();
+    let refused = |_| err!(OutOfMemory, "cannot allocate {} bytes of host memory", len.saturating_mul(size_of::<T>()));
+    list.try_reserve_exact(len).map_err(refused)?;
+    Ok(list)
+}

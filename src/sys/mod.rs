@@ -7,6 +7,14 @@ mod linux;
 #[cfg(target_os = "linux")]
 pub(crate) use linux::*;
 #[cfg(target_os = "linux")]
+mod bus_errors;
+#[cfg(target_os = "linux")]
+pub(crate) use bus_errors::{BusGuard, catch_bus_errors};
+#[cfg(target_os = "linux")]
+mod fork_gate;
+#[cfg(target_os = "linux")]
+pub(crate) use fork_gate::between_forks;
+#[cfg(target_os = "linux")]
 mod memory;
 #[cfg(target_os = "linux")]
 pub(crate) use memory::memory_bytes;

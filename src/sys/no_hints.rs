@@ -1,6 +1,7 @@
 //! Platforms where the crate uses neither paging hints nor direct I/O. See `linux` for what each call means.
 
-use std::fs::{File, OpenOptions};
+use std::fs::{File, Metadata, OpenOptions};
+use std::io::{self, IoSliceMut};
 use std::ops::Range;
 
 use memmap2::MmapRaw;
@@ -30,4 +31,39 @@ pub(crate) fn read_would_wait(_file: &File, _offset: u64) -> bool {
 
 pub(crate) fn memory_bytes() -> u64 {
     u64::MAX
+}
+
+pub(crate) fn read_vectored_at(file: &File, buffers: &mut [IoSliceMut<'_>], offset: u64) -> io::Result<usize> {
+    buffers.first_mut().map_or(Ok(0), |first| super::read_at(file, first, offset))
+}
+
+pub(crate) fn is_on_local_disk(_file: &File) -> bool {
+    false
+}
+
+pub(crate) fn inode_and_its_time(_metadata: &Metadata) -> (u64, i64) {
+    (0, 0)
+}
+
+pub(crate) fn has_address_space(_bytes: usize) -> bool {
+    true
+}
+
+pub(crate) fn between_forks<T>(read: impl FnOnce() -> T) -> T {
+    read()
+}
+
+pub(crate) fn catch_bus_errors() {}
+
+#[derive(Debug)]
+pub(crate) enum BusGuard {}
+
+impl BusGuard {
+    pub(crate) unsafe fn over(_map: &MmapRaw) -> Option<Self> {
+        None
+    }
+
+    pub(crate) fn was_struck(&self) -> bool {
+        match *self {}
+    }
 }

@@ -134,10 +134,10 @@ fn damage_is_pinned_to_its_column_page_and_block_and_spares_the_rest() {
 }
 
 #[test]
-fn unmapped_modes_verify_every_read_and_survive_truncation() {
+fn copying_modes_verify_every_read_and_survive_truncation() {
     let directory = scratch();
     let path = directory.path().join("data.resv");
-    for io in [IoMode::Read, IoMode::Direct] {
+    for io in [IoMode::Auto, IoMode::Read, IoMode::Direct] {
         let mut bytes = small_file(&path);
         let dataset = open(&path, io).unwrap();
         let before = dataset.read(..).unwrap();

@@ -107,9 +107,23 @@ fn a_mapped_read_within_a_page_copies_nothing() {
     let directory = scratch();
     let path = directory.path().join("data.resv");
     write(&path, &numbers(0..1000), 4000);
-    let dataset = Dataset::open(&path).unwrap();
+    let dataset = open(&path, IoMode::Mmap).unwrap();
     let (page, part) = (dataset.read(500..1000).unwrap(), dataset.read(510..520).unwrap());
     assert_eq!(part.values::<u64>("n").unwrap().as_ptr(), page.values::<u64>("n").unwrap()[10..].as_ptr());
+}
+
+#[test]
+fn by_default_every_buffer_is_the_callers_own() {
+    let directory = scratch();
+    let path = directory.path().join("data.resv");
+    let rows = Batch::new([("a", Column::from(vec![1u64; 5000])), ("b", Column::from(vec![2u64; 5000]))]).unwrap();
+    write(&path, &rows, 60_000);
+    let dataset = Dataset::open(&path).unwrap();
+    let reads = [dataset.read(..3), dataset.read(..3000), dataset.read(..), dataset.take(&[7, 2])].map(Result::unwrap);
+    for (_, column) in reads.into_iter().chain(scan(&dataset, &ScanOptions::new())).flat_map(Batch::into_columns) {
+        column.into_values().into_bytes().try_into_mut().expect("it is unique").fill(0xff);
+    }
+    assert!(dataset.read(..).unwrap() == rows);
 }
 
 #[test]

@@ -67,15 +67,15 @@ fn a_small_block_is_verified_by_itself() {
 }
 
 #[test]
-fn the_default_page_grows_with_the_columns_however_rows_are_batched() {
+fn the_default_page_of_a_wide_table_is_a_chunk_however_rows_are_batched() {
     let directory = scratch();
     let path = directory.path().join("table.resv");
-    let rows = table(200, 9000, 1);
+    let rows = table(200, 6000, 1);
     let whole = write_in_steps(&path, &rows, 9000, &WriteOptions::new());
     assert!(whole == write_in_steps(&path, &rows, 777, &WriteOptions::new()));
-    assert_eq!(page_rows(&path), [8192, 808]);
+    assert_eq!(page_rows(&path), [1310, 1310, 1310, 1310, 760]);
     write_in_steps(&path, &rows, 9000, &WriteOptions::new().page_bytes(4 << 20));
-    assert_eq!(page_rows(&path), [5242, 3758]);
+    assert_eq!(page_rows(&path), [5242, 758]);
 }
 
 #[test]

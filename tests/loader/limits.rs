@@ -1,10 +1,11 @@
 //! The memory budget, and how much is read.
 
-use resview::ErrorKind;
 use resview::dataset::IoMode;
 use resview::loader::{LastBatch, Loader, LoaderOptions, Shuffle};
+use resview::{Batch, Column, Error, ErrorKind, Writer};
 
 use crate::cases::{SHUFFLES, Stored, assert_each_once, tightest};
+use crate::common;
 
 #[test]
 fn a_budget_that_is_too_small_says_what_is_needed() {
@@ -21,6 +22,43 @@ fn a_budget_that_is_too_small_says_what_is_needed() {
     let mut small = Loader::new(&dataset, &LoaderOptions::new(32).memory_budget(1 << 20)).unwrap();
     assert_eq!(small.restore(&state).unwrap_err().kind(), ErrorKind::Limit);
     assert_eq!(small.batches().map(|batch| batch.unwrap().rows()).sum::<usize>(), 4000);
+}
+
+fn needed_by(error: &Error) -> usize {
+    error.to_string().split_once("need ").unwrap().1.split(',').next().unwrap().parse().unwrap()
+}
+
+#[test]
+fn the_budget_that_is_asked_for_is_enough() {
+    let cases = [Stored::dense(3000, 3000), Stored::ragged((0..3000).map(|row| row * row % 3000), 1 << 20)];
+    for (stored, shuffle) in cases.iter().flat_map(|stored| SHUFFLES.map(|shuffle| (stored, shuffle))) {
+        for (batch_size, budget) in [(1, 1), (100, 100_000), (256, 1 << 20), (1000, 2 << 20)] {
+            let dataset = stored.open(IoMode::Auto);
+            let options = LoaderOptions::new(batch_size).shuffle(shuffle).row_numbers(true);
+            let error = Loader::new(&dataset, &options.clone().memory_budget(budget)).unwrap_err();
+            let mut loader = Loader::new(&dataset, &options.memory_budget(needed_by(&error))).unwrap();
+            assert_each_once(stored.check_epoch(&mut loader), 3000);
+        }
+    }
+}
+
+#[test]
+fn a_chunk_of_a_wide_table_is_read_once() {
+    let directory = common::scratch();
+    let path = directory.path().join("wide.resv");
+    for columns in [100, 1000] {
+        let rows = (32 << 20) / (4 * columns);
+        let values = Column::from(vec![1f32; rows]);
+        let mut writer = Writer::create(&path).unwrap();
+        writer.write(&Batch::new((0..columns).map(|column| (format!("c{column}"), values.clone()))).unwrap()).unwrap();
+        writer.finish().unwrap();
+        // The default chunk, and as few lanes as make this little data large beside the window.
+        let mut loader =
+            Loader::new(&common::open(&path, IoMode::Read).unwrap(), &LoaderOptions::new(256).lanes(2)).unwrap();
+        assert_eq!(loader.batches().map(|batch| batch.unwrap().rows()).sum::<usize>(), rows);
+        let times = loader.stats().bytes_read as f64 / f64::from(32 << 20);
+        assert!(times < 1.5, "{columns} columns were read {times} times");
+    }
 }
 
 #[test]
@@ -44,7 +82,7 @@ fn the_tightest_budget_that_is_accepted_works() {
 }
 
 #[test]
-fn token_windows_and_lists_are_set_aside_when_slots_run_out() {
+fn token_windows_and_lists_load_when_slots_run_out() {
     let stored = Stored::ragged([40; 8192], 50_000);
     let (dataset, tokens) = (stored.open(IoMode::Read), stored.data.values::<u16>("x").unwrap());
     let options = LoaderOptions::new(100).chunk_bytes(88 * 16).lanes(128).row_numbers(true);
@@ -71,10 +109,10 @@ fn rows_far_above_the_mean_load_or_are_refused_by_name() {
         let mut loader = Loader::new(&stored.open(io), &options.clone().memory_budget(4 << 20)).unwrap();
         assert_each_once(stored.check_epoch(&mut loader), 3000);
 
-        let error = Loader::new(&stored.open(io), &options.memory_budget(300_000))
-            .and_then(|mut loader| loader.batches().try_for_each(|batch| batch.map(drop)))
-            .unwrap_err();
-        assert!(error.kind() == ErrorKind::Limit && error.to_string().contains("budget of 300000 bytes"), "{error}");
+        let error = Loader::new(&stored.open(io), &options.clone().memory_budget(300_000)).unwrap_err();
+        assert!(error.kind() == ErrorKind::Limit && error.to_string().contains("for the longest row"), "{error}");
+        let mut loader = Loader::new(&stored.open(io), &options.memory_budget(needed_by(&error))).unwrap();
+        assert_each_once(stored.check_epoch(&mut loader), 3000);
     }
 }
 

@@ -4,6 +4,8 @@
 mod common;
 
 mod cases;
+#[cfg(target_os = "linux")]
+mod changes;
 mod files;
 mod forms;
 #[cfg(all(feature = "cuda", target_os = "linux"))]

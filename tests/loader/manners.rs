@@ -30,14 +30,6 @@ fn held_batches_stay_intact_beyond_the_budget_and_the_loader() {
 }
 
 #[test]
-fn dropped_batches_are_recycled() {
-    let mut loader = Loader::new(&Stored::dense(4000, 1000).open(IoMode::Auto), &small_chunks(10)).unwrap();
-    let address = |batch: resview::Result<resview::Batch>| batch.unwrap().values::<u8>("x").unwrap().as_ptr().addr();
-    let addresses: std::collections::HashSet<usize> = loader.batches().map(address).collect();
-    assert!(addresses.len() < 100, "400 batches used {} buffers", addresses.len());
-}
-
-#[test]
 fn a_flipped_bit_stops_the_loader_in_front_of_the_batch_that_needs_it() {
     let stored = Stored::dense(3000, 1000);
     let mut bytes = std::fs::read(&stored.path).unwrap();

@@ -1,25 +1,32 @@
 //! What a loader takes of its process: descriptors, mappings, threads and memory.
 
-use std::process::Command;
+use std::process::{Command, Output};
 
 use resview::dataset::{CommitOptions, IoMode, WriteOptions, commit};
-use resview::loader::{LastBatch, Loader, LoaderOptions, Padding};
+use resview::loader::{LastBatch, Loader, LoaderOptions, Padding, Shuffle};
 use resview::{Batch, Column, ErrorKind, Writer};
 
 use crate::cases::{SHUFFLES, Stored, assert_each_once, row_numbers};
 use crate::common;
 
-/// Runs `body` as the only test of a new process. `name` is the calling test's.
-pub fn alone(name: &str, body: impl FnOnce()) {
+/// Runs `body` as the only test of a new process, and gives that process's output outside it. `name` is the calling
+/// test's.
+pub fn run_alone(name: &str, body: impl FnOnce()) -> Option<Output> {
     const MARK: &str = "RESVIEW_TEST_ALONE";
     if std::env::var_os(MARK).is_some() {
-        return body();
+        body();
+        return None;
     }
     let mut command = Command::new(std::env::current_exe().unwrap());
     command.args(["--exact", name, "--include-ignored", "--nocapture"]).env(MARK, "1");
     // The freed memory that glibc keeps for reuse would look like a leak.
     command.envs([("MALLOC_MMAP_THRESHOLD_", "131072"), ("MALLOC_TRIM_THRESHOLD_", "131072")]);
-    let output = command.env("MALLOC_ARENA_MAX", "1").output().unwrap();
+    Some(command.env("MALLOC_ARENA_MAX", "1").output().unwrap())
+}
+
+/// As [`run_alone`], for a body that must pass.
+pub fn alone(name: &str, body: impl FnOnce()) {
+    let Some(output) = run_alone(name, body) else { return };
     let printed = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
     assert!(output.status.success() && printed.contains(" 1 passed"), "{printed}");
     print!("{printed}");
@@ -61,7 +68,7 @@ impl Usage {
 }
 
 /// Sets a soft limit, and returns the former one.
-fn set_limit(resource: u32, value: u64) -> u64 {
+pub fn set_limit(resource: u32, value: u64) -> u64 {
     let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
     // SAFETY: the call writes one `rlimit`.
     assert_eq!(unsafe { libc::getrlimit(resource as _, &mut limit) }, 0);
@@ -88,6 +95,82 @@ fn loaders_dropped_in_mid_flight_leave_nothing_behind() {
         let before = Usage::now();
         (0..96).for_each(|round| drop(start(round)));
         before.assert_flat(16 << 20);
+    });
+}
+
+/// The allocator would hand the same addresses out again too, but on fresh pages.
+#[test]
+fn dropped_batches_are_recycled() {
+    alone("process::dropped_batches_are_recycled", || {
+        let faults = || -> usize {
+            let status = std::fs::read_to_string("/proc/self/stat").unwrap();
+            status.rsplit(')').next().unwrap().split_whitespace().nth(7).unwrap().parse().unwrap()
+        };
+        let dataset = Stored::dense(8 << 10, 4096).open(IoMode::Auto);
+        let mut loader = Loader::new(&dataset, &LoaderOptions::new(256).threads(2)).unwrap();
+        let mut epoch = || loader.batches().for_each(|batch| drop(batch.unwrap()));
+        epoch();
+        let before = faults();
+        (0..8).for_each(|_| epoch());
+        let pages_handed_over = 8 * (8 << 10);
+        assert!(faults() - before < pages_handed_over / 8, "{} faults", faults() - before);
+    });
+}
+
+/// Counts the process's own memory, so nothing that a window, a pool or their bookkeeping holds can escape it.
+#[test]
+fn what_a_loader_holds_stays_within_its_budget() {
+    alone("process::what_a_loader_holds_stays_within_its_budget", || {
+        const BUDGET: usize = 24 << 20;
+        // The threads' stacks, and the batch in hand.
+        const SLACK: usize = 3 << 20;
+        let wide = (0..1500).map(|column| (format!("c{column}"), Column::from(vec![1f32; 6000])));
+        let datasets = [
+            Stored::dense(48 << 10, 1024),
+            Stored::dense(16 << 10, 1024),
+            Stored::ragged((0..40_000).map(|row| row * 7919 % 1200), 1 << 20),
+            Stored::new(Batch::new(wide).unwrap(), 1500 << 10),
+        ];
+        for (number, stored) in datasets.iter().enumerate() {
+            let mut most_of_all = 0;
+            for (shuffle, io) in SHUFFLES.into_iter().zip([IoMode::Read, IoMode::Auto, IoMode::Auto]) {
+                let dataset = stored.open(io);
+                let before = status_bytes("RssAnon:");
+                let options = LoaderOptions::new(32).shuffle(shuffle).memory_budget(BUDGET).threads(4);
+                let mut loader = Loader::new(&dataset, &options).unwrap();
+                let mut most = 0;
+                for step in 0..if number == 3 { 30 } else { 2 * loader.steps_per_epoch() } {
+                    drop(loader.next_batch().unwrap());
+                    if step % 100 == 20 {
+                        // Lets the threads run as far ahead as they may.
+                        std::thread::sleep(std::time::Duration::from_millis(20));
+                    }
+                    most = most.max(status_bytes("RssAnon:").saturating_sub(before));
+                }
+                assert!(most <= BUDGET + SLACK, "dataset {number}, {shuffle:?}: {most} bytes");
+                most_of_all = most_of_all.max(most);
+            }
+            assert!(most_of_all > BUDGET / 8, "dataset {number}: only {most_of_all} bytes were seen");
+        }
+    });
+}
+
+#[test]
+fn any_limit_on_the_address_space_gives_batches_or_an_error() {
+    alone("process::any_limit_on_the_address_space_gives_batches_or_an_error", || {
+        let dataset = Stored::ragged((0..6000).map(|row| row % 2000), 1 << 20).open(IoMode::Auto);
+        let mut outcomes = [0; 2];
+        for (round, room) in (1..200).step_by(3).enumerate() {
+            let options = LoaderOptions::new(200).shuffle([Shuffle::Full, Shuffle::Window][round % 2]);
+            let options = if round % 4 == 1 { options.memory_budget(8 << 20) } else { options };
+            let former = set_limit(libc::RLIMIT_AS as _, status_bytes("VmSize:") as u64 + (room << 20));
+            let held =
+                Loader::new(&dataset, &options).and_then(|mut loader| loader.batches().collect::<Result<Vec<_>, _>>());
+            set_limit(libc::RLIMIT_AS as _, former);
+            outcomes[usize::from(held.is_ok())] += 1;
+            held.err().inspect(|error| assert_eq!(error.kind(), ErrorKind::OutOfMemory, "{error}"));
+        }
+        assert!(outcomes.iter().all(|&count| count > 0), "{outcomes:?}");
     });
 }
 

@@ -6,12 +6,14 @@ mod avx2;
 mod avx512;
 mod convert;
 mod gather;
+mod join;
 mod select;
 mod simd;
 
 use std::fmt;
 use std::sync::{Arc, Mutex, PoisonError};
 
+pub(crate) use join::join;
 use simd::{Kernels, Simd};
 
 use super::backend::{Backend, FixedRows, Indices, Items, Spans, Stencil, Target};

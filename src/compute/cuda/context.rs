@@ -62,7 +62,7 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 fn empty_pool(device: Device) -> Pool {
-    Pool::new(IDLE_BYTES, move |len| Ok(Box::new(DeviceResource::for_overwrite(device, len)?)))
+    crate::cuda::device_pool(device, IDLE_BYTES)
 }
 
 impl Context {

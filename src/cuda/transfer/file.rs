@@ -4,7 +4,7 @@
 use std::fs::File;
 use std::path::Path;
 
-use super::lane::{Staging, download, upload, upload_new};
+use super::lane::{download, upload, upload_new};
 use super::range_writer::RangeWriter;
 use super::{TransferOptions, Transferred};
 use crate::cuda::{Device, DeviceSlice, DeviceSliceMut};
@@ -59,17 +59,15 @@ pub(crate) fn ranges_to_device(
     let file_len = file.metadata()?.len();
     ranges.iter().try_for_each(|&(offset, len)| check_inside(offset, len, file_len))?;
     let lens: Vec<usize> = ranges.iter().map(|&(_, len)| len).collect();
-    upload_new(device, &lens, options, Staging::EXACT, &|chunk, buffer| {
-        file.read_into(&mut buffer[..chunk.range.len()], ranges[chunk.target].0 + chunk.range.start as u64).map(|()| 0)
+    upload_new(device, &lens, options, &|chunk, buffer| {
+        file.read_into(buffer, ranges[chunk.target].0 + chunk.range.start as u64)
     })
 }
 
 fn read_range(path: &Path, offset: u64, to: DeviceSliceMut<'_, u8>, options: &TransferOptions) -> Result<Transferred> {
     let (file, file_len) = open_regular(path)?;
     check_inside(offset, to.len(), file_len)?;
-    upload(&mut [to], options, Staging::EXACT, &|chunk, buffer| {
-        file.read_into(&mut buffer[..chunk.range.len()], offset + chunk.range.start as u64).map(|()| 0)
-    })
+    upload(&mut [to], options, &|chunk, buffer| file.read_into(buffer, offset + chunk.range.start as u64))
 }
 
 fn write_range(from: DeviceSlice<'_, u8>, path: &Path, offset: u64, options: &TransferOptions) -> Result<Transferred> {

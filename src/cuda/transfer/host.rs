@@ -3,7 +3,7 @@
 use std::sync::{Mutex, PoisonError};
 
 use super::TransferOptions;
-use super::lane::{Staging, download, upload_new};
+use super::lane::{download, upload_new};
 use super::parts::carve;
 use crate::cuda::{Device, DeviceSlice, Pending, Stream};
 use crate::resource::Pool;
@@ -68,9 +68,9 @@ fn copy_to_device(
     options: &TransferOptions,
 ) -> Result<Vec<RefResourceView<u8, Device>>> {
     let lens: Vec<usize> = buffers.iter().map(RefResourceView::len).collect();
-    upload_new(device, &lens, options, Staging::EXACT, &|chunk, staging| {
-        staging[..chunk.range.len()].copy_from_slice(&buffers[chunk.target][chunk.range.clone()]);
-        Ok(0)
+    upload_new(device, &lens, options, &|chunk, staging| {
+        staging.copy_from_slice(&buffers[chunk.target][chunk.range.clone()]);
+        Ok(())
     })
 }
 

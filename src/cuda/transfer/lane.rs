@@ -5,47 +5,17 @@ use std::sync::{Mutex, PoisonError};
 use super::parts::allocate_parts;
 use super::pipeline::{self, Chunk, Chunks, Fill, Lane};
 use super::{TransferOptions, Transferred};
-use crate::cuda::{Device, DeviceSlice, DeviceSliceMut, Event, PinnedResource, Stream, check, sys};
-use crate::resource::Pool;
+use crate::cuda::{Device, DeviceSlice, DeviceSliceMut, Event, Stream, check, sys, transfer_pool};
 use crate::{RefResourceView, RefResourceViewMut, Result};
-
-/// Pinned memory that each device keeps between transfers: what a page scan has in flight, or three transfers.
-const IDLE_PINNED_BYTES: usize = 160 << 20;
-
-/// The device's pool of staging buffers, which are aligned for direct I/O.
-pub(crate) fn pinned_pool(device: Device) -> Pool {
-    static POOLS: Mutex<Vec<(Device, Pool)>> = Mutex::new(Vec::new());
-    let mut pools = POOLS.lock().unwrap_or_else(PoisonError::into_inner);
-    if let Some((_, pool)) = pools.iter().find(|(owner, _)| *owner == device) {
-        return pool.clone();
-    }
-    let pool = Pool::new(IDLE_PINNED_BYTES, move |len| Ok(Box::new(PinnedResource::zeroed(device, len)?)));
-    pools.push((device, pool.clone()));
-    pool
-}
-
-/// What a source needs of its chunks and buffers.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Staging {
-    /// Chunks start at multiples of this.
-    pub(crate) granule: usize,
-    /// Bytes that a buffer has beyond its chunk.
-    pub(crate) slack: usize,
-}
-
-impl Staging {
-    pub(crate) const EXACT: Self = Self { granule: 1, slack: 0 };
-}
 
 /// Overwrites device buffers with what `fill` supplies.
 pub(crate) fn upload(
     targets: &mut [DeviceSliceMut<'_, u8>],
     options: &TransferOptions,
-    staging: Staging,
     fill: Fill<'_>,
 ) -> Result<Transferred> {
     let targets: Vec<DeviceSlice<'_, u8>> = targets.iter().map(DeviceSlice::from).collect();
-    let transfer = Transfer::new(&targets, Direction::ToDevice, options, staging)?;
+    let transfer = Transfer::new(&targets, Direction::ToDevice, options)?;
     pipeline::upload(&transfer.chunks, (options.threads, &options.progress), || transfer.lane(), fill)
 }
 
@@ -54,11 +24,10 @@ pub(crate) fn upload_new(
     device: Device,
     lens: &[usize],
     options: &TransferOptions,
-    staging: Staging,
     fill: Fill<'_>,
 ) -> Result<Vec<RefResourceView<u8, Device>>> {
     let mut parts = allocate_parts(device, lens)?;
-    upload(&mut parts.iter_mut().map(DeviceSliceMut::from).collect::<Vec<_>>(), options, staging, fill)?;
+    upload(&mut parts.iter_mut().map(DeviceSliceMut::from).collect::<Vec<_>>(), options, fill)?;
     Ok(parts.into_iter().map(RefResourceViewMut::freeze).collect())
 }
 
@@ -68,7 +37,7 @@ pub(super) fn download(
     options: &TransferOptions,
     empty: impl Fn(&Chunk, &[u8]) -> Result<()> + Sync,
 ) -> Result<Transferred> {
-    let transfer = Transfer::new(sources, Direction::ToHost, options, Staging::EXACT)?;
+    let transfer = Transfer::new(sources, Direction::ToHost, options)?;
     pipeline::download(&transfer.chunks, (options.threads, &options.progress), || transfer.lane(), empty)
 }
 
@@ -102,23 +71,16 @@ struct Transfer<'a> {
 }
 
 impl<'a> Transfer<'a> {
-    fn new(
-        buffers: &'a [DeviceSlice<'a, u8>],
-        direction: Direction,
-        options: &TransferOptions,
-        staging: Staging,
-    ) -> Result<Self> {
+    fn new(buffers: &'a [DeviceSlice<'a, u8>], direction: Direction, options: &TransferOptions) -> Result<Self> {
         if let Some(first) = buffers.first() {
             options.check(first.device())?;
             buffers.iter().try_for_each(|buffer| first.device().check_same(buffer.device()))?;
         }
-        let chunk_bytes = (options.staging_bytes / staging.granule).max(1) * staging.granule;
-        let chunks = Chunks::new(buffers.iter().map(DeviceSlice::len).collect(), chunk_bytes);
+        let chunks = Chunks::new(buffers.iter().map(DeviceSlice::len).collect(), options.staging_bytes.max(1));
         options.progress.add_total(chunks.bytes());
         let stream =
             buffers.first().map(|first| options.stream.clone().map_or_else(|| Stream::new(first.device()), Ok));
-        let (staging_bytes, stream) = (chunks.largest() + staging.slack, stream.transpose()?);
-        Ok(Self { buffers, direction, staging_bytes, chunks, stream })
+        Ok(Self { buffers, direction, staging_bytes: chunks.largest(), chunks, stream: stream.transpose()? })
     }
 
     fn lane(&self) -> Result<DeviceLane<'_>> {
@@ -136,7 +98,7 @@ struct Slot {
 
 impl Slot {
     fn new(device: Device, bytes: usize) -> Result<Self> {
-        let buffer = RefResourceViewMut::new(pinned_pool(device).take(bytes)?)?;
+        let buffer = RefResourceViewMut::new(transfer_pool(device).take(bytes)?)?;
         Ok(Self { buffer, copied: Event::new(device)?, is_busy: false })
     }
 
@@ -182,12 +144,12 @@ impl Lane for DeviceLane<'_> {
         self.idle_slot(slot).map(|slot| &mut slot.buffer[..])
     }
 
-    fn queue(&mut self, slot: usize, start: usize, chunk: &Chunk) -> Result<()> {
+    fn queue(&mut self, slot: usize, chunk: &Chunk) -> Result<()> {
         let (transfer, stream) = (self.transfer, self.stream);
         let far = transfer.buffers[chunk.target].slice(chunk.range.clone());
         self.copies += 1;
         let Slot { buffer, copied, is_busy } = self.idle_slot(slot)?;
-        let near = buffer[start..start + far.len()].as_mut_ptr().cast();
+        let near = buffer[..far.len()].as_mut_ptr().cast();
         let _current = stream.device().enter()?;
         // SAFETY: both ranges were just sliced to one length. The device buffer is borrowed by the transfer, exclusively
         // if it is written, and each chunk goes to one lane. The slot waits for its event before its buffer is next

@@ -12,6 +12,6 @@ pub use file::{device_to_file, file_to_device};
 pub use options::{TransferOptions, Transferred};
 
 pub(crate) use file::ranges_to_device;
-pub(crate) use lane::{Staging, download_in_order, pinned_pool, upload, upload_new};
+pub(crate) use lane::{download_in_order, upload, upload_new};
 pub(crate) use parts::{carve, padded};
 pub(crate) use pipeline::Chunk;

@@ -58,15 +58,15 @@ pub(super) trait Lane: Send {
     /// A buffer, once the copy queued with it is done.
     fn buffer(&mut self, slot: usize) -> Result<&mut [u8]>;
 
-    /// Queues a copy between a chunk and the buffer's bytes from `start`, in the transfer's direction.
-    fn queue(&mut self, slot: usize, start: usize, chunk: &Chunk) -> Result<()>;
+    /// Queues a copy between a chunk and the start of the buffer, in the transfer's direction.
+    fn queue(&mut self, slot: usize, chunk: &Chunk) -> Result<()>;
 
     /// Waits for the queue, and returns how many copies it has had.
     fn finish(self) -> Result<u64>;
 }
 
-/// Fills a chunk's bytes into a staging buffer, and returns where in it they start.
-pub(crate) type Fill<'a> = &'a (dyn Fn(&Chunk, &mut [u8]) -> Result<usize> + Sync);
+/// Fills a staging buffer with a chunk's bytes.
+pub(crate) type Fill<'a> = &'a (dyn Fn(&Chunk, &mut [u8]) -> Result<()> + Sync);
 
 /// Each thread fills one buffer while the bus empties its other.
 pub(super) fn upload<L: Lane>(
@@ -78,8 +78,8 @@ pub(super) fn upload<L: Lane>(
     let make_state = || Ok((make_lane()?, 0));
     let lanes = for_each_with(chunks.count(), threads, make_state, |(lane, slot): &mut (L, usize), number| {
         let chunk = chunks.get(number);
-        let start = fill(&chunk, lane.buffer(*slot)?)?;
-        lane.queue(*slot, start, &chunk)?;
+        fill(&chunk, &mut lane.buffer(*slot)?[..chunk.range.len()])?;
+        lane.queue(*slot, &chunk)?;
         *slot ^= 1;
         progress.advance(chunk.range.len() as u64)
     })?;
@@ -102,7 +102,7 @@ pub(super) fn download<L: Lane>(
         let mut arriving: Option<Chunk> = None;
         for (turn, next) in own.map(|number| Some(chunks.get(number))).chain([None]).enumerate() {
             if let Some(next) = &next {
-                lane.queue(turn % 2, 0, next)?;
+                lane.queue(turn % 2, next)?;
             }
             if let Some(chunk) = std::mem::replace(&mut arriving, next) {
                 empty(&chunk, &lane.buffer((turn + 1) % 2)?[..chunk.range.len()])?;
@@ -129,7 +129,7 @@ mod tests {
         far_side: &'a Mutex<Vec<Vec<u8>>>,
         uploading: bool,
         buffers: [Vec<u8>; 2],
-        queued: [Option<(usize, Chunk)>; 2],
+        queued: [Option<Chunk>; 2],
         copies: u64,
     }
 
@@ -142,16 +142,16 @@ mod tests {
 
     impl Lane for LateLane<'_> {
         fn buffer(&mut self, slot: usize) -> Result<&mut [u8]> {
-            if let Some((start, chunk)) = self.queued[slot].take() {
-                let near = &mut self.buffers[slot][start..start + chunk.range.len()];
+            if let Some(chunk) = self.queued[slot].take() {
+                let near = &mut self.buffers[slot][..chunk.range.len()];
                 let far = &mut self.far_side.lock().unwrap()[chunk.target][chunk.range];
                 if self.uploading { far.copy_from_slice(near) } else { near.copy_from_slice(far) }
             }
             Ok(&mut self.buffers[slot])
         }
 
-        fn queue(&mut self, slot: usize, start: usize, chunk: &Chunk) -> Result<()> {
-            assert!(self.queued[slot].replace((start, chunk.clone())).is_none(), "a busy buffer was queued again");
+        fn queue(&mut self, slot: usize, chunk: &Chunk) -> Result<()> {
+            assert!(self.queued[slot].replace(chunk.clone()).is_none(), "a busy buffer was queued again");
             self.copies += 1;
             Ok(())
         }
@@ -184,10 +184,10 @@ mod tests {
             let (chunks, far, back) = (Chunks::new(lens.to_vec(), staging), zeros(lens), zeros(lens));
             let (progress, expected) = (Progress::new(), Transferred { bytes: chunks.bytes(), copies });
             let fill: Fill<'_> = &|chunk, buffer| {
-                buffer[3..][..chunk.range.len()].copy_from_slice(&original[chunk.target][chunk.range.clone()]);
-                Ok(3)
+                buffer.copy_from_slice(&original[chunk.target][chunk.range.clone()]);
+                Ok(())
             };
-            let sent = upload(&chunks, (threads, &progress), || LateLane::new(&far, true, chunks.largest() + 3), fill);
+            let sent = upload(&chunks, (threads, &progress), || LateLane::new(&far, true, chunks.largest()), fill);
             let make_lane = || LateLane::new(&far, false, chunks.largest());
             let received = download(&chunks, (threads, &progress), make_lane, |chunk, bytes| {
                 back.lock().unwrap()[chunk.target][chunk.range.clone()].copy_from_slice(bytes);
@@ -201,13 +201,12 @@ mod tests {
     #[test]
     fn a_failure_on_any_thread_or_a_cancellation_fails_the_transfer() {
         let (chunks, far, progress) = (Chunks::new(vec![1000], 10), zeros(&[1000]), Progress::new());
-        let fail = |chunk: &Chunk| if chunk.range.start == 570 { Err(err!(Io, "planted")) } else { Ok(0) };
+        let fail = |chunk: &Chunk| if chunk.range.start == 570 { Err(err!(Io, "planted")) } else { Ok(()) };
         let sent = upload(&chunks, (4, &progress), || LateLane::new(&far, true, 10), &|chunk, _| fail(chunk));
-        let received =
-            download(&chunks, (4, &progress), || LateLane::new(&far, false, 10), |chunk, _| fail(chunk).map(drop));
+        let received = download(&chunks, (4, &progress), || LateLane::new(&far, false, 10), |chunk, _| fail(chunk));
         assert_eq!([sent.unwrap_err().kind(), received.unwrap_err().kind()], [ErrorKind::Io; 2]);
         progress.cancel();
-        let cancelled = upload(&chunks, (4, &progress), || LateLane::new(&far, true, 10), &|_, _| Ok(0));
+        let cancelled = upload(&chunks, (4, &progress), || LateLane::new(&far, true, 10), &|_, _| Ok(()));
         assert_eq!(cancelled.unwrap_err().kind(), ErrorKind::Cancelled);
     }
 

@@ -16,6 +16,7 @@ use crate::disk::{
 };
 use crate::error::{InFile, ensure, err};
 use crate::sys::Audience;
+use crate::table::FileSet;
 use crate::{Error, ErrorKind, Progress, Result};
 
 /// How much earlier than this process another machine may have started the same build, and written nothing since.

@@ -13,6 +13,7 @@ use crate::dataset::{Files, IoMode, OpenOptions};
 use crate::disk::{check_local, destination, is_transient};
 use crate::error::{InFile, ensure};
 use crate::sys::{self, Audience};
+use crate::table::FileSet;
 use crate::{Progress, Result};
 
 /// Longer than the tick of the clock that local file systems stamp files with.

@@ -20,8 +20,7 @@ use crate::batch::unknown_column;
 use crate::dataset::{ArrayInfo, ScanOptions};
 use crate::disk::{StagedFile, check_local};
 use crate::error::{InFile, ensure, err};
-use crate::file::Access;
-use crate::resource::Pool;
+use crate::table::Access;
 use crate::{Array, Batch, Dataset, Progress, Result};
 
 /// The piece of a named array that is in memory at once.
@@ -176,12 +175,13 @@ impl Job<'_> {
     /// Visits a named array's elements, a flat piece at a time.
     fn pieces(&self, array: &ArrayInfo, mut visit: impl FnMut(&Array) -> Result<()>) -> Result<()> {
         let (file, stored) = self.dataset.stored_array(array.name())?;
-        let (size, len, pool) = (array.dtype().size(), stored.segment.len(), Pool::host(2 * PIECE_BYTES));
+        let dataset = self.dataset.with_progress(self.progress);
+        let size = array.dtype().size();
+        let len = stored.segment.len();
         let step = PIECE_BYTES / size * size;
         for range in (0..len).step_by(step).map(|start| start..len.min(start + step)) {
             let count = range.len() / size;
-            let bytes = file.read_counting(&stored.segment, range, Access::Buffered, &pool, Some(self.progress));
-            let bytes = bytes.map_err(|error| error.in_array(array.name()))?;
+            let bytes = dataset.array_bytes(file, &stored, range, Access::Copy)?;
             visit(&Array::from_bytes(bytes, array.dtype(), &[count])?)?;
         }
         Ok(())

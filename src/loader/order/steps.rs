@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::loader::LastBatch;
+use super::kinds::LastBatch;
 
 /// How one rank steps through an epoch of `rows` positions.
 #[derive(Clone, Copy, Debug)]

@@ -1,0 +1,177 @@
+//! Making the columns of a batch, wherever it is to live.
+
+use std::sync::Arc;
+
+use super::padding;
+use crate::compute::{Cpu, Scaling};
+use crate::loader::selection::{Choice, Padded, Selection};
+use crate::loader::window::Draw;
+use crate::table::{Extent, Fetch, Located, PRESENT, Visit, repeated};
+use crate::{Array, Batch, Bool, Column, DType, Element, RefResourceView, RefResourceViewMut, Result, Space};
+
+/// The steps of making a batch that depend on where it lives.
+pub(super) trait Target {
+    type Space: Space;
+
+    /// Host memory to gather into.
+    fn stage(&mut self, len: usize) -> Result<RefResourceViewMut<u8>>;
+
+    /// Staged bytes, where the batch lives.
+    fn place(&mut self, staged: RefResourceView<u8>) -> Result<RefResourceView<u8, Self::Space>>;
+
+    fn convert(
+        &mut self,
+        name: &str,
+        column: Column<Self::Space>,
+        to: DType,
+        scaling: Scaling,
+    ) -> Result<Column<Self::Space>>;
+
+    /// The values of chosen column number `index`, end to end.
+    fn values(
+        &mut self,
+        _index: usize,
+        extents: &[Extent<'_>],
+        fetch: &mut Fetch<'_>,
+    ) -> Result<RefResourceView<u8, Self::Space>> {
+        let staged = fetch.buffer(extents, &mut |len| self.stage(len))?;
+        self.place(staged)
+    }
+
+    /// The fill of a padded column whose values are on the device, where they have the type of the fill already.
+    fn resident_filler(&self, _index: usize) -> Option<Extent<'static>> {
+        None
+    }
+}
+
+pub(super) fn assemble<T: Target>(
+    selection: &Selection,
+    draw: Draw<'_, '_>,
+    target: &mut T,
+) -> Result<Batch<T::Space>> {
+    let picks = draw.picks;
+    let columns = Vec::with_capacity(selection.columns.len() + 2);
+    let mut assembly = Assembly { selection, rows: &picks.rows, target, columns };
+    draw.locate(&mut assembly)?;
+    if let Some(name) = &selection.row_numbers {
+        assembly.add_scalars(name, picks.rows.iter().map(|&row| row as i64))?;
+    }
+    if let Some(name) = &selection.repeated {
+        let flags = (0..picks.rows.len()).map(|index| picks.repeated.get(index).copied().unwrap_or(Bool::FALSE));
+        assembly.add_scalars(name, flags)?;
+    }
+    Ok(Batch::from_parts(picks.rows.len(), assembly.columns))
+}
+
+struct Assembly<'s, T: Target> {
+    selection: &'s Selection,
+    rows: &'s [u64],
+    target: &'s mut T,
+    columns: Vec<(Arc<str>, Column<T::Space>)>,
+}
+
+impl<'a, T: Target> Visit<'a> for Assembly<'_, T> {
+    fn allocate(&mut self, len: usize) -> Result<RefResourceViewMut<u8>> {
+        self.target.stage(len)
+    }
+
+    fn column(&mut self, index: usize, located: Located<'a>, fetch: &mut Fetch<'a>) -> Result<()> {
+        let choice = &self.selection.columns[index];
+        let added = match choice.padded() {
+            Some(padded) => self.add_padded(index, padded, &located, fetch),
+            None => self.add_packed(index, located, fetch),
+        };
+        added.map_err(|error| error.in_column(choice.field.name()))
+    }
+}
+
+impl<T: Target> Assembly<'_, T> {
+    fn add_packed(&mut self, index: usize, located: Located<'_>, fetch: &mut Fetch<'_>) -> Result<()> {
+        let choice = &self.selection.columns[index];
+        let field = &choice.field;
+        // A nullable level always has its mask, so that all batches have one form.
+        let mut masks = vec![None; field.depth + 1];
+        for level in (0..=field.depth).filter(|&level| field.is_nullable(level)) {
+            let stored = located.masks.iter().find(|(masked, _)| *masked == level);
+            let all_present = || repeated(&PRESENT, located.items_at(level, self.rows.len())).collect();
+            let extents = stored.map_or_else(|| std::borrow::Cow::Owned(all_present()), |(_, mask)| mask[..].into());
+            let staged = fetch.buffer(&extents, &mut |len| self.target.stage(len))?;
+            masks[level] = Some(self.target.place(staged)?.into_cast()?);
+        }
+        let bytes = self.target.values(index, &located.values, fetch)?;
+        let values = field.values_over(bytes, located.items_at(field.depth, self.rows.len()))?;
+        let offsets = located.offsets.into_iter().map(|offsets| self.target.place(offsets.into_bytes())?.into_cast());
+        let offsets = offsets.collect::<Result<_>>()?;
+        self.add(choice, Column::from_parts(values, offsets, masks, choice.logical_type.clone()))
+    }
+
+    fn add_padded(
+        &mut self,
+        index: usize,
+        padded: &Padded,
+        located: &Located<'_>,
+        fetch: &mut Fetch<'_>,
+    ) -> Result<()> {
+        let choice = &self.selection.columns[index];
+        let offsets = &located.offsets[0];
+        let width = padding::width_of(padded, offsets, self.rows)?;
+        let kept = || padding::lengths(offsets).map(|len| len.min(width));
+        let item_bytes = choice.gathered_item_bytes();
+        let row_bytes = width.saturating_mul(item_bytes);
+        let resident_filler = self.target.resident_filler(index);
+        let converted;
+        let extents = match padded.convert_first.filter(|_| resident_filler.is_none()) {
+            Some((to, scaling)) => {
+                converted = self.convert_lists(choice, located, width, (to, scaling), fetch)?;
+                let values = [Extent::Held(converted.values().bytes())];
+                let filler = Extent::Held(&padded.filler);
+                padding::to_width(&values, kept().map(|len| len * item_bytes), row_bytes, Some(&filler))?
+            }
+            None => {
+                let filler = resident_filler.unwrap_or(Extent::Held(&padded.filler));
+                let list_bytes = padding::lengths(offsets).map(|len| len * item_bytes);
+                padding::to_width(&located.values, list_bytes, row_bytes, Some(&filler))?
+            }
+        };
+        let bytes = self.target.values(index, &extents, fetch)?;
+        let shape = [&[self.rows.len(), width], choice.field.item_shape()].concat();
+        let values = Array::from_bytes(bytes, choice.gathered_dtype(), &shape)?;
+        let values = values.with_struct_name(choice.field.struct_name.clone());
+        self.add(choice, Column::from_parts(values, Vec::new(), vec![None], choice.logical_type.clone()))?;
+        self.add_scalars(&padded.lengths_name, kept().map(|len| len as i64))
+    }
+
+    /// The lists, cut to `width`, converted and laid end to end on the host.
+    fn convert_lists(
+        &mut self,
+        choice: &Choice,
+        located: &Located<'_>,
+        width: usize,
+        (to, scaling): (DType, Scaling),
+        fetch: &mut Fetch<'_>,
+    ) -> Result<Column> {
+        let item_bytes = choice.field.item_bytes();
+        let list_bytes = padding::lengths(&located.offsets[0]).map(|len| len * item_bytes);
+        let extents = padding::to_width(&located.values, list_bytes, width.saturating_mul(item_bytes), None)?;
+        let packed = fetch.buffer(&extents, &mut |len| self.target.stage(len))?;
+        let len = packed.len() / choice.field.dtype.size();
+        let packed = Column::new(Array::from_bytes(packed, choice.field.dtype, &[len])?)?;
+        Cpu::new().threads(1).convert_column_to(&packed, to, scaling, self.target.stage(len * to.size())?)
+    }
+
+    fn add(&mut self, choice: &Choice, mut column: Column<T::Space>) -> Result<()> {
+        if let Some((to, scaling)) = choice.conversion {
+            column = self.target.convert(choice.field.name(), column, to, scaling)?;
+        }
+        self.columns.push((Arc::clone(&choice.field.name), column));
+        Ok(())
+    }
+
+    fn add_scalars<E: Element>(&mut self, name: &Arc<str>, values: impl ExactSizeIterator<Item = E>) -> Result<()> {
+        let mut staged = self.target.stage(values.len() * size_of::<E>())?.cast::<E>()?;
+        staged.iter_mut().zip(values).for_each(|(place, value)| *place = value);
+        let placed = self.target.place(staged.freeze().into_bytes())?.into_cast::<E>()?;
+        self.columns.push((Arc::clone(name), placed.into()));
+        Ok(())
+    }
+}

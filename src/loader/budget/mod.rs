@@ -1,0 +1,9 @@
+//! What a loader holds in memory, and how its budget is shared out.
+
+mod allowance;
+mod cut;
+mod plan;
+mod shares;
+
+pub(super) use allowance::{Allowance, Side};
+pub(super) use plan::{Holding, Pace, Plan};

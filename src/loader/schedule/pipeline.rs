@@ -1,0 +1,127 @@
+//! The threads behind a loader: one planner, readers, and gatherers.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+use std::time::Instant;
+
+use super::exchange::{Delivery, Exchange};
+use super::gatherer::gather;
+use super::job::Shared;
+use super::planner::Planner;
+use crate::error::err;
+use crate::loader::assembly::Destination;
+use crate::loader::budget::Plan;
+use crate::loader::source::Source;
+use crate::loader::state::State;
+use crate::loader::window::Window;
+use crate::parallel::Process;
+use crate::{Batch, Result, Space};
+
+/// What the standard library gives a thread.
+const STACK_BYTES: usize = 2 << 20;
+
+/// An endless stream of one rank's batches, from a position on through the following epochs.
+pub(in crate::loader) struct Pipeline<S: Space> {
+    exchange: Arc<Exchange<Batch<S>>>,
+    threads: Vec<JoinHandle<()>>,
+    delivery: Delivery<Batch<S>>,
+    process: Process,
+}
+
+impl<S: Space> Pipeline<S> {
+    pub(in crate::loader) fn start(
+        source: &Arc<Source>,
+        plan: &Plan,
+        window: Window,
+        destination: &Destination<S>,
+        state: &State,
+    ) -> Result<Self> {
+        let shared = Arc::new(Shared { source: Arc::clone(source), plan: plan.clone(), window });
+        let exchange = Arc::new(Exchange::new(plan.ready_bytes));
+        let mut pipeline =
+            Self { exchange, threads: Vec::new(), delivery: Delivery::default(), process: Process::current() };
+        let State { seed, epoch, position, .. } = *state;
+        pipeline.spawn("resview-plan", &shared, move |shared, exchange| {
+            Planner::new(shared, exchange).run(seed, epoch, position)
+        })?;
+        let readers = if matches!(shared.window, Window::Table) { 0 } else { plan.readers };
+        for _ in 0..readers {
+            pipeline.spawn("resview-read", &shared, read)?;
+        }
+        let assemblers = (destination.open)(plan.idle_bytes, plan.steps_per_job);
+        for _ in 0..plan.gatherers {
+            let assemblers = Arc::clone(&assemblers);
+            pipeline.spawn("resview-gather", &shared, move |shared, exchange| gather(shared, exchange, &assemblers))?;
+        }
+        Ok(pipeline)
+    }
+
+    fn spawn(
+        &mut self,
+        name: &str,
+        shared: &Arc<Shared>,
+        work: impl FnOnce(&Shared, &Exchange<Batch<S>>) -> Result<()> + Send + 'static,
+    ) -> Result<()> {
+        shared.check_room(STACK_BYTES)?;
+        let shared = Arc::clone(shared);
+        let exchange = Arc::clone(&self.exchange);
+        let run = move || match catch_unwind(AssertUnwindSafe(|| work(&shared, &exchange))) {
+            Ok(Ok(())) => {}
+            Ok(Err(error)) => exchange.fail_after_jobs(error),
+            // The consumer must not wait for what this thread would have done.
+            Err(_) => exchange.stop(),
+        };
+        let thread = thread::Builder::new().name(name.into()).spawn(run);
+        self.threads.push(thread.map_err(|error| err!(OutOfMemory, "cannot start a thread: {error}"))?);
+        Ok(())
+    }
+
+    /// Whether this is a copy in a forked child, where the threads do not exist and their locks may stay locked.
+    pub(in crate::loader) fn is_orphaned(&self) -> bool {
+        self.process.has_forked()
+    }
+
+    pub(in crate::loader) fn has_batch(&self) -> bool {
+        !self.delivery.batches.is_empty()
+    }
+
+    /// Waits until [`has_batch`](Self::has_batch) holds or the deadline has passed.
+    pub(in crate::loader) fn wait(&mut self, deadline: Option<Instant>) -> Result<()> {
+        self.delivery = self.exchange.collect(deadline)?.unwrap_or_default();
+        Ok(())
+    }
+
+    pub(in crate::loader) fn take_batch(&mut self) -> Option<Batch<S>> {
+        let batch = self.delivery.batches.pop_front()?;
+        if !self.has_batch() && !self.is_orphaned() {
+            self.exchange.release(self.delivery.bytes);
+        }
+        Some(batch)
+    }
+}
+
+impl<S: Space> Drop for Pipeline<S> {
+    fn drop(&mut self) {
+        let threads = std::mem::take(&mut self.threads);
+        if self.is_orphaned() {
+            return std::mem::forget((threads, Arc::clone(&self.exchange), std::mem::take(&mut self.delivery)));
+        }
+        self.exchange.stop();
+        threads.into_iter().for_each(|thread| drop(thread.join()));
+    }
+}
+
+fn read<T>(shared: &Shared, exchange: &Exchange<T>) -> Result<()> {
+    loop {
+        let held = exchange.next_load()?;
+        // Without room the gatherer that needs the piece reports it.
+        if shared.check_room(0).is_ok() {
+            shared.window.prepare(&shared.source, &held, &|| exchange.check_running().is_ok());
+        }
+        drop(held);
+        // Copying from the page cache takes a core, which waiting for a disk does not.
+        let Plan { readers, cached_readers, .. } = shared.plan;
+        exchange.finish_load(if shared.source.reads_are_cached() { cached_readers } else { readers });
+    }
+}

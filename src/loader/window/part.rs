@@ -1,0 +1,135 @@
+//! Consecutive units of the chosen columns, verified, in one buffer.
+
+use std::ops::Range;
+
+use crate::file::SMALLEST_IN_PLACE;
+use crate::loader::source::Source;
+use crate::store::Reuse;
+use crate::sys::DIRECT_ALIGNMENT;
+use crate::table::{Access, ColumnLayout, Extent, Fetch, Located, Place, bytes_in, locate_all};
+use crate::{Error, MallocResource, RefResourceView, RefResourceViewMut, Result};
+
+/// The start of a mask that is not there, since nothing is missing.
+const ABSENT: usize = usize::MAX;
+
+/// From this size a buffer is worth aligning, so that its rows cross fewer cache lines.
+const SMALLEST_ALIGNED: usize = 2 << 10;
+
+/// Its offsets are checked and start at 0, whatever pages its units came from.
+#[derive(Debug)]
+pub(in crate::loader) struct Part {
+    memory: RefResourceView<u8>,
+    /// Where each buffer starts. That is all the bookkeeping, which matters with thousands of columns.
+    starts: Box<[usize]>,
+    /// Whether the values are on a device, where their starts are addresses.
+    is_on_device: bool,
+}
+
+impl Part {
+    /// Reads some ranges of units. `memory` is given the bytes that are wished for, and may lack the padding in them.
+    pub(super) fn read(
+        source: &Source,
+        units: &[Range<u64>],
+        threads: usize,
+        memory: impl FnOnce(usize) -> Result<RefResourceViewMut<u8>>,
+    ) -> Result<Self> {
+        let (table, _) = source.units();
+        let mut fetch = source.fetch(Access::Copy, Reuse::Once).threads(threads);
+        let located = locate_all(table, units, &mut fetch)?;
+        let part = Self::hold(table.columns(), &located, &mut fetch, memory);
+        source.count(fetch.tally);
+        part
+    }
+
+    /// Copies all that was located into one buffer.
+    pub(in crate::loader) fn hold(
+        columns: &[ColumnLayout],
+        located: &[Located<'_>],
+        fetch: &mut Fetch<'_>,
+        memory: impl FnOnce(usize) -> Result<RefResourceViewMut<u8>>,
+    ) -> Result<Self> {
+        let offsets = located.iter().flat_map(|located| &located.offsets);
+        let offsets: Vec<Extent<'_>> = offsets.map(|offsets| Extent::Held(bytemuck::cast_slice(offsets))).collect();
+        let mut offsets = offsets.chunks(1);
+        let mut buffers: Vec<(usize, &[Extent<'_>])> = Vec::with_capacity(columns.len());
+        for (column, located) in columns.iter().zip(located) {
+            buffers.extend(located.masks.iter().map(|(level, mask)| (column.mask_buffer(*level), &mask[..])));
+            buffers.extend((0..column.field.depth).map(|level| column.data_buffer(level)).zip(offsets.by_ref()));
+            buffers.push((column.data_buffer(column.field.depth), &located.values));
+        }
+        let lens = || buffers.iter().map(|(_, extents)| bytes_in(extents));
+        let bytes = lens().fold(0, usize::saturating_add);
+        let mut memory = memory(bytes.saturating_add(lens().map(|len| alignment_for(len) - 1).sum()))?;
+        if memory.len() < bytes {
+            // The masks of items of no size weigh nothing in the row order, so a slot has no room for them.
+            memory = RefResourceViewMut::zeroed(bytes)?;
+        }
+
+        let mut starts = vec![ABSENT; buffers.last().map_or(0, |(buffer, _)| buffer + 1)].into_boxed_slice();
+        let origin = memory.as_ptr().addr();
+        let mut slack = memory.len() - bytes;
+        let mut rest = &mut memory[..];
+        fetch.copy(buffers.iter().map(|&(buffer, extents)| {
+            let len = bytes_in(extents);
+            // Bytes that lie as they do in their file can be read directly into place.
+            let padding = offset_in_file(extents).wrapping_sub(rest.as_ptr().addr()) % alignment_for(len);
+            let padding = if padding <= slack { padding } else { 0 };
+            slack -= padding;
+            let target = &mut rest.split_off_mut(..padding + len).expect("the memory has room")[padding..];
+            starts[buffer] = target.as_ptr().addr() - origin;
+            (extents, target)
+        }))?;
+        Ok(Self { memory: memory.freeze(), starts, is_on_device: false })
+    }
+
+    /// For a part that was held with no values: says where each column's are on a device.
+    #[cfg(feature = "cuda")]
+    pub(in crate::loader) fn with_values_at(
+        mut self,
+        columns: &[ColumnLayout],
+        addresses: impl Iterator<Item = usize>,
+    ) -> Self {
+        for (column, address) in columns.iter().zip(addresses) {
+            self.starts[column.data_buffer(column.field.depth)] = address;
+        }
+        Self { is_on_device: true, ..self }
+    }
+}
+
+fn alignment_for(len: usize) -> usize {
+    match len {
+        0..SMALLEST_ALIGNED => 1,
+        SMALLEST_ALIGNED..SMALLEST_IN_PLACE => MallocResource::ALIGNMENT,
+        _ => DIRECT_ALIGNMENT,
+    }
+}
+
+/// Where a buffer would start in the file if all of it lay around its longest extent.
+fn offset_in_file(extents: &[Extent<'_>]) -> usize {
+    let longest = (0..extents.len()).max_by_key(|&index| extents[index].len());
+    match longest.map(|index| (&extents[index], bytes_in(&extents[..index]))) {
+        Some((Extent::Stored(stored), before)) => (stored.offset() as usize).wrapping_sub(before),
+        _ => 0,
+    }
+}
+
+impl<'a> Place<'a> for &'a Part {
+    #[inline(always)]
+    fn has_mask(self, buffer: usize) -> bool {
+        self.starts[buffer] != ABSENT
+    }
+
+    #[inline(always)]
+    fn extent(self, column: &'a ColumnLayout, buffer: usize, bytes: Range<usize>) -> Result<Extent<'a>> {
+        let start = self.starts[buffer];
+        let bytes = start + bytes.start..start + bytes.end;
+        if self.is_on_device && buffer == column.data_buffer(column.field.depth) {
+            return Ok(Extent::Device(bytes));
+        }
+        Ok(Extent::Held(&self.memory[bytes]))
+    }
+
+    fn name_in(self, _buffer: usize, error: Error) -> Error {
+        error
+    }
+}

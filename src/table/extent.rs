@@ -1,0 +1,112 @@
+//! A run of bytes that a reader wants, wherever it is.
+
+use std::fmt::Debug;
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::Result;
+use crate::batch::Schema;
+use crate::file::{DataFile, Owner, ReadContext, Segment};
+
+/// The files of one dataset, numbered in row order. Those that have rows store the same columns in the same order.
+pub(crate) trait FileSet: Debug + Send + Sync {
+    fn context(&self) -> &ReadContext;
+
+    /// All the stored columns. A level is nullable if it is in any file.
+    fn schema(&self) -> &Schema;
+
+    /// The first row of each file, and then the number of rows.
+    fn row_starts(&self) -> &[u64];
+
+    /// File `number`, opened if need be. Hold it only while it is in use: descriptors are bounded.
+    fn get(&self, number: usize) -> Result<Arc<DataFile>>;
+}
+
+/// Never empty.
+#[derive(Clone, Debug)]
+pub(crate) enum Extent<'a> {
+    /// Verified, in host memory.
+    Held(&'a [u8]),
+    /// Still in a file.
+    Stored(Box<StoredExtent<'a>>),
+    /// At these addresses on a loader's device.
+    Device(Range<usize>),
+}
+
+/// A range within a segment.
+#[derive(Clone, Debug)]
+pub(crate) struct StoredExtent<'a> {
+    pub(crate) files: &'a dyn FileSet,
+    pub(crate) file: usize,
+    pub(crate) owner: Owner<'a>,
+    pub(crate) segment: Segment,
+    pub(crate) range: Range<usize>,
+}
+
+impl StoredExtent<'_> {
+    /// Where it starts in its file.
+    pub(crate) fn offset(&self) -> u64 {
+        self.segment.span().start + self.range.start as u64
+    }
+}
+
+impl Extent<'_> {
+    #[inline(always)]
+    pub(crate) fn len(&self) -> usize {
+        match self {
+            Self::Held(bytes) => bytes.len(),
+            Self::Stored(stored) => stored.range.len(),
+            Self::Device(range) => range.len(),
+        }
+    }
+
+    /// Some of the bytes; at least one.
+    #[inline]
+    pub(crate) fn slice(&self, range: Range<usize>) -> Self {
+        let within = |whole: &Range<usize>| whole.start + range.start..whole.start + range.end;
+        match self {
+            Self::Held(bytes) => Self::Held(&bytes[range]),
+            Self::Stored(stored) => Self::Stored(Box::new(StoredExtent { range: within(&stored.range), ..**stored })),
+            Self::Device(whole) => Self::Device(within(whole)),
+        }
+    }
+}
+
+pub(crate) fn bytes_in(extents: &[Extent<'_>]) -> usize {
+    extents.iter().map(Extent::len).fold(0, usize::saturating_add)
+}
+
+/// A pattern, again and again, up to `len` bytes.
+pub(crate) fn repeated<'a>(pattern: &Extent<'a>, len: usize) -> impl Iterator<Item = Extent<'a>> {
+    (0..len).step_by(pattern.len()).map(move |done| pattern.slice(0..pattern.len().min(len - done)))
+}
+
+/// Extents end to end, of which any range of bytes is quickly found.
+pub(crate) struct Extents<'a> {
+    extents: Vec<Extent<'a>>,
+    /// The first byte of each, then the number of bytes.
+    starts: Vec<usize>,
+}
+
+impl<'a> Extents<'a> {
+    pub(crate) fn new(extents: Vec<Extent<'a>>) -> Self {
+        let mut starts = vec![0];
+        extents.iter().for_each(|extent| starts.push(starts[starts.len() - 1] + extent.len()));
+        Self { extents, starts }
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.starts[self.extents.len()]
+    }
+
+    pub(crate) fn slice(&self, bytes: Range<usize>) -> Vec<Extent<'a>> {
+        let first = self.starts.partition_point(|&start| start <= bytes.start) - 1;
+        let from_first = self.extents.iter().zip(&self.starts).skip(first);
+        let within = from_first.take_while(|&(_, &start)| start < bytes.end && !bytes.is_empty());
+        within
+            .map(|(extent, &start)| {
+                extent.slice(bytes.start.saturating_sub(start)..extent.len().min(bytes.end - start))
+            })
+            .collect()
+    }
+}

@@ -1,0 +1,123 @@
+//! What every reader needs of some rows, however they came to be.
+
+use std::fmt::Debug;
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::fetch::Fetch;
+use super::walk::{ColumnLayout, Located};
+use crate::batch::Field;
+use crate::file::DataFile;
+use crate::resource::list_for;
+use crate::{Progress, RefResourceViewMut, Result};
+
+pub(crate) trait Table: Debug + Send + Sync {
+    fn rows(&self) -> u64;
+
+    fn columns(&self) -> &[ColumnLayout];
+
+    /// The same rows, with the columns at these positions. Their weights stay those of all the columns.
+    fn select(&self, positions: &[usize]) -> Arc<dyn Table>;
+
+    /// Finds some ranges of rows, none empty, and gives `visit` each column of them in turn.
+    fn locate<'a>(&'a self, rows: &[Range<u64>], fetch: &mut Fetch<'a>, visit: &mut dyn Visit<'a>) -> Result<()>;
+
+    /// What the indexes say of the rows' sizes. It opens every file if any column is ragged.
+    fn sizes(&self, progress: &Progress) -> Result<Sizes>;
+
+    /// The size of each of some rows. It reads their offsets.
+    fn measure<'a>(&'a self, rows: Range<u64>, fetch: &mut Fetch<'a>) -> Result<Vec<RowSize>>;
+
+    /// How many of the rows from `row` on are best read together.
+    fn page_at(&self, row: u64) -> Result<PageRest>;
+
+    /// The innermost items of the table's only column, end to end, as rows.
+    fn items(&self, progress: &Progress) -> Result<Arc<dyn Table>>;
+
+    /// If rows may overlap, the table that they are cut from, and how. Holding that takes less memory.
+    fn cut_from(&self) -> Option<(&dyn Table, Cadence)> {
+        None
+    }
+
+    /// Whether [`Access::Scatter`](super::Access::Scatter) finds mappings, as far as a look at one file tells.
+    fn can_scatter(&self) -> Result<bool>;
+
+    /// The number of files that the rows lie in.
+    fn files(&self) -> usize;
+
+    /// Has what was verified in private mappings verified again, as each epoch must.
+    fn start_pass(&self);
+
+    /// Counts rows that a caller is about to pick. That has no epochs, so an epoch's worth of them starts a pass.
+    fn count_scattered(&self, rows: u64);
+}
+
+/// Row numbers as ranges, with consecutive ones joined.
+pub(crate) fn runs_of(rows: &[u64]) -> Result<Vec<Range<u64>>> {
+    let mut runs = list_for(rows.len())?;
+    runs.extend(rows.chunk_by(|row, next| row + 1 == *next).map(|run| run[0]..run[0] + run.len() as u64));
+    Ok(runs)
+}
+
+/// Receives the columns that [`Table::locate`] finds.
+pub(crate) trait Visit<'a> {
+    /// Memory for the offsets of the next column: exactly this many bytes, with any contents.
+    fn allocate(&mut self, len: usize) -> Result<RefResourceViewMut<u8>>;
+
+    fn column(&mut self, index: usize, located: Located<'a>, fetch: &mut Fetch<'a>) -> Result<()>;
+}
+
+/// Row `n` is the `len` *units* from `n * stride` on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Cadence {
+    pub(crate) len: u64,
+    pub(crate) stride: u64,
+}
+
+impl Cadence {
+    /// Each row is one unit.
+    pub(crate) const PLAIN: Self = Self { len: 1, stride: 1 };
+
+    /// The units under some rows, at least one.
+    #[inline(always)]
+    pub(crate) fn units_of(self, rows: Range<u64>) -> Range<u64> {
+        rows.start * self.stride..(rows.end - 1) * self.stride + self.len
+    }
+}
+
+/// A row's *weight* is its size as the row order defines it, over all columns whether chosen or not.
+#[derive(Clone, Debug)]
+pub(crate) struct Sizes {
+    /// Of all the rows.
+    pub(crate) weight: u64,
+    /// Of each row, if they are all alike.
+    pub(crate) row_weight: Option<u64>,
+    /// For each column, the number of items at each level.
+    pub(crate) items: Vec<Vec<u64>>,
+    /// The bytes of the largest row that has a page to itself, as every very large row does.
+    pub(crate) largest_row_bytes: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct RowSize {
+    pub(crate) weight: u64,
+    /// What the chosen columns take in memory.
+    pub(crate) bytes: u64,
+}
+
+/// What one item of a level adds to a row's size. This is part of the row order.
+pub(crate) fn level_bytes(field: &Field, level: usize) -> u64 {
+    let bytes = if level < field.depth { size_of::<u64>() } else { field.item_bytes() } as u64;
+    bytes + u64::from(bytes > 0 && field.is_nullable(level))
+}
+
+/// The rows from some row to the end of its page.
+pub(crate) struct PageRest {
+    pub(crate) end: u64,
+    /// What the chosen columns of the whole page take.
+    pub(crate) bytes: usize,
+    pub(crate) file: Arc<DataFile>,
+    pub(crate) number: u64,
+    /// From the first of those bytes in the file to the last.
+    pub(crate) span: Range<u64>,
+}
