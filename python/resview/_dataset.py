@@ -217,8 +217,9 @@ class Scan:
 def open(path: Path, io: IoMode = "auto", *, checksums: bool = True) -> Dataset:
     """Opens a dataset file or directory. The cost does not grow with the size of a file.
 
-    `io` is "auto", "mmap", "read" or "direct". "read" maps nothing: choose it where another program may overwrite a
-    file in place, or it may vanish, as on network file systems. With `checksums=False`, damage shows as wrong values.
+    By default you get verified memory of your own, and a file that changes gives its old values or an error. With
+    `io="mmap"` you get read-only views of the file, which must then not be edited while you hold them. "read" and
+    "direct" only read, through the page cache or past it. With `checksums=False`, damage shows as wrong values.
     """
     return Dataset(path, io=io, checksums=checksums)
 

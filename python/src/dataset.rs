@@ -17,8 +17,8 @@ use crate::meaning::Meaning;
 use crate::options::open_options;
 use crate::output::Output;
 
-/// The least that a random read of a cold row costs, in bytes of sequential reading.
-const RANDOM_READ_BYTES: u64 = 16 << 10;
+/// The least that a random read of a cold row fetches.
+const RANDOM_READ_BYTES: u64 = 4 << 10;
 
 /// Name, type in words, type tag, item shape, ragged depth, whether any level is nullable, metadata, and any
 /// categories or zone.

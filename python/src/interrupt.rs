@@ -5,6 +5,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 use std::{panic, thread};
 
+use pyo3::exceptions::PyMemoryError;
 use pyo3::prelude::*;
 use resview::Progress;
 
@@ -51,7 +52,8 @@ pub fn watched<T: Send>(
         let worker = thread::Builder::new().name("resview-call".into()).spawn_scoped(scope, move || {
             let _running = running;
             work()
-        })?;
+        });
+        let worker = worker.map_err(|error| PyMemoryError::new_err(format!("cannot start a thread: {error}")))?;
         let mut watching = Ok(());
         while watching.is_ok() && py.detach(is_running) {
             watching = py.check_signals().and_then(|()| watch());
