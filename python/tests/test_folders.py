@@ -350,6 +350,8 @@ def test_options_apply_to_partitions():
     options = {"cast": {"month": "uint8"}, "text": "_year", "rename": {"_year": "year"}}
     assert imported("d", **options) == {"x": [0, 1], "year": ["2020", "2021"], "month": [1, 12]}
     assert imported("d", stack={"all": ["*"]}) == {"all": [[0, 2020, 1], [1, 2021, 12]]}
+    parquet("days/day=15.03.2024/a.parquet", x=[1])
+    assert imported("days", cast={"day": "datetime64[D]"})["day"] == [datetime.date(2024, 3, 15)]
     assert imported("d", columns="x") == {"x": [0, 1]}
     assert resview.import_files("d", "out.resv", cast={"month": "category"}).schema["month"].categories == ("01", "12")
     with pytest.raises(ValueError, match="a column of the files"):

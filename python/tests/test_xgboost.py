@@ -68,6 +68,13 @@ def test_imported_libsvm_with_whole_queries(path, tmp_path):
     assert_same_model(batches, tmp_path, (0, 350, 700, 1000), "rank:ndcg", **arrays)
 
 
+def test_imported_libsvm_with_weighted_queries(path, tmp_path):
+    (tmp_path / "rows.libsvm").write_text("1:0.5 qid:1 0:1\n0:0.5 qid:1 1:1\n1:2 qid:2 0:1\n")
+    dataset = resview.import_files(tmp_path / "rows.libsvm", path, weights=True)
+    matrix = xgboost.QuantileDMatrix(resview.xgboost.DataIter(dataset, label="label"))
+    assert (matrix.get_group().tolist(), matrix.get_weight().tolist()) == ([2, 1], [0.5, 2])
+
+
 def test_unusable_columns_are_named(path):
     dataset = write(path, {"x": [1.0, 2.0], "name": ["a", "b"], "list": [[1], []], "y": [1, None]})
     with pytest.raises(TypeError, match="'list' is"):

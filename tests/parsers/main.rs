@@ -82,3 +82,7 @@ test!(json, 600);
 test!(npy, 600);
 #[cfg(feature = "csv")]
 test!(times, 600);
+#[cfg(feature = "libsvm")]
+test!(folder, 600);
+#[cfg(feature = "npy")]
+test!(sparse, 1500);

@@ -6,6 +6,8 @@
 #[cfg(any(feature = "csv", not(test)))]
 pub mod csv;
 pub mod dataset_file;
+#[cfg(any(feature = "libsvm", not(test)))]
+pub mod folder;
 #[cfg(any(feature = "formats", not(test)))]
 pub mod idx;
 #[cfg(any(feature = "jsonl", not(test)))]
@@ -17,6 +19,8 @@ pub mod manifest;
 #[cfg(any(feature = "npy", not(test)))]
 pub mod npy;
 pub mod records;
+#[cfg(any(feature = "npy", not(test)))]
+pub mod sparse;
 #[cfg(any(feature = "csv", not(test)))]
 pub mod times;
 #[cfg(any(feature = "formats", not(test)))]
