@@ -50,7 +50,8 @@ pub fn check(input: &[u8]) -> bool {
     assert_eq!(files.iter().map(|&number| number as usize).collect::<HashSet<_>>().len(), files.len());
     if let Some(keys) = rows.column("k").ok().filter(|keys| *keys.logical_type() == resview::LogicalType::Plain) {
         for (row, &key) in keys.values().view::<f64>().iter().flat_map(|keys| keys.iter()).enumerate() {
-            let spelled = names[files[row] as usize].split('/').find_map(|folder| folder.strip_prefix("k="));
+            let mut folders = names[files[row] as usize].rsplit('/').skip(1);
+            let spelled = folders.find_map(|folder| folder.strip_prefix("k="));
             let plain = spelled.and_then(|spelled| spelled.parse::<f64>().ok());
             assert!(plain.is_none_or(|plain| plain.to_bits() == key.to_bits()));
         }
