@@ -14,8 +14,12 @@ from . import _native
 from ._arrays import PIECE_BYTES, on_host, staged
 from ._columns import Binary, Masked, Ragged, SparseIndices, Text
 from ._dtypes import exact_array, tag_of
+from ._errors import LimitError
 from ._meanings import bare, meaning_of
 from ._native import Column, Meaning
+
+# The writer's own limit, which it would reach only once every column had been converted.
+_MAX_COLUMNS = 1 << 20
 
 _ROWS_AT_ONCE = 4096
 
@@ -94,6 +98,8 @@ def sparse_columns(matrix: Any, prefix: str = "") -> dict[str, Ragged]:
 
 def checked_columns(rows: Mapping[str, Any], empty: Mapping[str, Any]) -> dict[str, Checked]:
     """Columns of one length. `empty` holds the dataset's columns, with no rows, if they are known."""
+    if len(rows) > _MAX_COLUMNS:
+        raise LimitError(f"a dataset has at most {_MAX_COLUMNS} columns")
     columns: dict[str, Checked] = {}
     for name, value in rows.items():
         with naming("column", name):

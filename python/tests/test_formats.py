@@ -148,3 +148,18 @@ def test_long_rows_end_a_row_group(path, tmp_path):
     resview.export(write(path, {"blob": [bytes(length) for length in lengths]}), tmp_path / "out.parquet")
     assert pq.read_metadata(tmp_path / "out.parquet").row_group(0).num_rows == 5
     assert list(map(len, pq.read_table(tmp_path / "out.parquet")["blob"].to_pylist())) == lengths
+
+
+@pytest.mark.parametrize(
+    ("to", "dtype"),
+    [(datetime.date, "M8[D]"), (np.dtype("M8[ms]"), "M8[ms]"), ("M8[s]", "M8[s]"), ("timestamp", "M8[us]")],
+)
+def test_text_is_cast_to_times(path, tmp_path, to, dtype):
+    (tmp_path / "a.csv").write_text("n,t\n1,02.11.2024\n")
+    found = resview.import_files(tmp_path / "a.csv", path, cast={"t": to}, time_format="%d.%m.%Y")[:]["t"]
+    assert (found.dtype, found[0]) == (np.dtype(dtype), np.datetime64("2024-11-02"))
+
+
+def test_too_many_columns_are_refused_before_any_is_converted(path):
+    with pytest.raises(resview.LimitError, match="at most 1048576 columns"):
+        write(path, dict.fromkeys(map(str, range(2**20 + 1)), object()))

@@ -70,6 +70,7 @@ fn from_head(source: &Source, head: Vec<u8>, read: Result<()>, options: &ImportO
         (_, [_, _, _, _, 0, 0, 0, 0, b'{', ..]) => Ok(Format::Safetensors),
         _ if source.extension() != "bin" && idx::has_header(&head) => Ok(Format::Idx),
         _ if head.is_empty() => Err(err!(Truncated, "the file is empty")),
+        _ if source.extension() == "json" => Ok(Format::JsonLines),
         _ => text_format(head, options)?.filter(|_| source.extension() != "bin").ok_or_else(|| {
             err!(Ambiguous, "the format is unknown; name it with --format, or for bare tokens give their --dtype")
         }),

@@ -291,6 +291,17 @@ fn stated_nulls_text_and_casts() {
 }
 
 #[test]
+fn a_cast_reads_numbers_as_spreadsheets_show_them() {
+    let text = "n\tp\n1\t$1,234.50\n2\t(7)\n3\t7-\n4\t-$2\n5\t１．５\n6\t3 €\n";
+    let (rows, notices) = read("a.tsv", text, &defaults());
+    assert!(rows.column("p").unwrap().text_at(1).unwrap() == Some("(7)") && notices.contains("--cast"), "{notices}");
+    let cast = defaults().cast("p", DType::F64);
+    assert_eq!(read("a.tsv", text, &cast).0.values::<f64>("p").unwrap()[..], [1234.5, -7.0, -7.0, -2.0, 1.5, 3.0]);
+    assert_refused("a.tsv", "n\tp\n1\t1.234 €\n", &cast, &["line 2", "--decimal"]);
+    assert_eq!(read("a.tsv", "n\tp\n1\t1.234 €\n", &cast.decimal(',')).0.values::<f64>("p").unwrap()[..], [1234.0]);
+}
+
+#[test]
 fn too_many_columns_are_refused() {
     assert_refused("a.csv", "1,".repeat(250_002), &defaults().delimiter(','), &["limit of 250000 columns"]);
     for cell in ["a,", "a;", "1 "] {

@@ -123,6 +123,13 @@ fn keys_that_few_rows_share_are_refused() {
     assert_eq!(read("a.jsonl", text, &defaults().columns(["k7"])).0.rows(), 5000);
 }
 
+#[test]
+fn nested_objects_share_one_limit_of_keys() {
+    let wide = (0..130_000).map(|key| format!("\"{key}\":1")).collect::<Vec<_>>().join(",");
+    let text = format!("{{\"a\": {{{wide}}}, \"b\": {{{wide}}}, \"c\": {{\"d\": 1}}}}\n");
+    assert_refused("a.jsonl", text, &defaults(), &["column \"b\"", "limit of 250000", "--text"]);
+}
+
 fn indices(rows: &[&[u32]], width: u64) -> Column {
     ragged(rows).with_logical_type(LogicalType::SparseIndices(width)).unwrap()
 }

@@ -27,7 +27,8 @@ use super::pipeline::{Emit, flatten, run_in_order};
 use super::plan::{Need, Plan};
 use super::sink::Sink;
 use super::source::Source;
-use crate::error::{InFile, err};
+use crate::batch::schema::MAX_COLUMNS;
+use crate::error::{InFile, ensure, err};
 use crate::interop::arrow_60::FromArrow;
 use crate::interop::arrow_60::extensions::lasting_metadata;
 use crate::interop::arrow_60::form::Form;
@@ -108,14 +109,21 @@ impl<'a> ColumnarImporter<'a> {
         }
     }
 
+    fn open_table(&self, source: &Source) -> Result<Box<dyn Table>> {
+        let table = (self.open)(source)?;
+        let fits = table.schema().fields().len() <= MAX_COLUMNS || self.options.columns.is_some();
+        ensure!(fits, Limit, "a dataset has at most {MAX_COLUMNS} columns");
+        Ok(table)
+    }
+
     fn open(&self, source: &Source) -> Result<Described> {
         let is_asked_for = |name: &str| self.options.columns.iter().flatten().any(|column| column == name);
-        contained(|| Described::new((self.open)(source)?, &self.typed, is_asked_for)).in_file(&source.path)
+        contained(|| Described::new(self.open_table(source)?, &self.typed, is_asked_for)).in_file(&source.path)
     }
 
     /// Looks into later files only while the first has left a type open.
     fn find_types(&self) -> Result<KnownTypes> {
-        let schema_of = |source: &Source| contained(|| Ok((self.open)(source)?.schema())).in_file(&source.path);
+        let schema_of = |source: &Source| contained(|| Ok(self.open_table(source)?.schema())).in_file(&source.path);
         let mut types = KnownTypes::new(schema_of(&self.sources[0])?.as_ref());
         for source in &self.sources[1..] {
             if types.is_complete() {

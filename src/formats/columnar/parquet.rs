@@ -14,6 +14,7 @@ use parquet::file::reader::{ChunkReader, Length};
 
 use super::shared_file::SharedFile;
 use super::{BATCH_BYTES, Table};
+use crate::batch::schema::MAX_COLUMNS;
 use crate::error::{ensure, err};
 use crate::formats::pipeline::Emit;
 use crate::formats::source::{Source, Span, from_io};
@@ -51,6 +52,8 @@ impl Length for SharedFile {
 
 pub(crate) fn open(source: &Source) -> Result<Box<dyn Table>> {
     let file = SharedFile::open(source)?;
+    let fields = field_count(&file).unwrap_or(0);
+    ensure!(fields <= MAX_COLUMNS, Limit, "{fields} fields; the limit is {MAX_COLUMNS} columns");
     let metadata = ArrowReaderMetadata::load(&file, ArrowReaderOptions::new()).map_err(from_parquet_error)?;
     // Arrow's writers record the unit that their times came in.
     let entries = metadata.metadata().file_metadata().key_value_metadata();
@@ -85,6 +88,18 @@ pub(crate) fn open(source: &Source) -> Result<Box<dyn Table>> {
     let metadata =
         ArrowReaderMetadata::try_new(Arc::clone(metadata.metadata()), options).map_err(from_parquet_error)?;
     Ok(Box::new(ParquetFile { file, metadata, has_int96 }))
+}
+
+/// The fields of a long schema, nested ones too. Decoding a footer takes about a kilobyte for each, so they are counted first.
+fn field_count(file: &SharedFile) -> Option<usize> {
+    let footer_end = file.len.checked_sub(8)?;
+    let footer_bytes = u32::from_le_bytes(*file.read(footer_end..file.len).ok()?.first_chunk()?);
+    let start = footer_end.checked_sub(footer_bytes.into())?;
+    // In Thrift's compact form: the version, then the header of the list of fields, and its length in groups of 7 bits.
+    let [0x15, _, 0x19, 0xfc, length @ ..] = &file.read(start..start + 8).ok()?[..] else { return None };
+    let last = length.iter().position(|group| group & 0x80 == 0)?;
+    let nodes = length[..=last].iter().rev().fold(0usize, |nodes, group| nodes << 7 | usize::from(group & 0x7f));
+    nodes.checked_sub(1)
 }
 
 /// Changes the fields that are Parquet's columns, in their order.

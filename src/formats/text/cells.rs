@@ -141,7 +141,7 @@ impl CellColumn {
         let (is_cast, truth) = (self.is_cast, number::boolean(cell));
         let number = match truth {
             Some(truth) if is_cast || self.dtype == DType::Bool => Number::Integer(truth.into()),
-            _ => number::parse(cell, self.spelling)?,
+            _ => self.parse(cell)?,
         };
         let integer = number.whole().filter(|_| is_cast || matches!(number, Number::Integer(_)));
         match &mut self.values {
@@ -163,11 +163,17 @@ impl CellColumn {
         Some(())
     }
 
+    fn parse(&self, cell: &[u8]) -> Option<Number> {
+        let formatted = || number::parse_formatted(cell, self.spelling);
+        number::parse(cell, self.spelling).or_else(|| (self.is_cast && !number::is_number(cell)).then(formatted)?)
+    }
+
     #[cold]
     fn misfit(&self, cell: &[u8]) -> Error {
-        match number::parse(cell, self.spelling) {
+        let is_formatted = |spelling| self.is_cast && number::parse_formatted(cell, spelling).is_some();
+        match self.parse(cell) {
             Some(_) => err!(ValueOutOfRange, "{} does not fit {}", quote(cell), self.dtype),
-            None if number::is_number(cell) => {
+            None if number::is_number(cell) || is_formatted(Spelling::Point) || is_formatted(Spelling::Comma) => {
                 err!(Ambiguous, "{} is not a plain number; name its decimal mark with --decimal", quote(cell))
             }
             None => err!(TypeMismatch, "{} is not a number", quote(cell)),

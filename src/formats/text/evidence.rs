@@ -39,8 +39,10 @@ struct Example {
 }
 
 impl Example {
-    fn keep_first(slot: &mut Option<Self>, cell: &[u8], place: Place<'_>) {
-        slot.get_or_insert_with(|| Self { path: Arc::clone(place.path), line: place.line, quoted: quote(cell) });
+    fn keep_first(slot: &mut Option<Box<Self>>, cell: &[u8], place: Place<'_>) {
+        slot.get_or_insert_with(|| {
+            Box::new(Self { path: Arc::clone(place.path), line: place.line, quoted: quote(cell) })
+        });
     }
 
     fn says(&self, column: &str, cause: &str) -> Error {
@@ -93,11 +95,11 @@ pub(super) struct Evidence {
     numbers: u64,
     /// A word such as `NA` stood for a missing value.
     has_missing_word: bool,
-    first_point: Option<Example>,
-    first_comma: Option<Example>,
-    first_respelled: Option<Example>,
-    first_text: Option<Example>,
-    first_inexact: Option<Example>,
+    first_point: Option<Box<Example>>,
+    first_comma: Option<Box<Example>>,
+    first_respelled: Option<Box<Example>>,
+    first_text: Option<Box<Example>>,
+    first_inexact: Option<Box<Example>>,
 }
 
 impl Evidence {
@@ -302,6 +304,11 @@ fn explain_text(name: &str, seen: &Evidence, notices: &mut Notices) {
     let (example, cause) = match (&seen.first_text, &seen.first_inexact, &seen.first_comma) {
         _ if 2 * seen.numbers.max(seen.booleans) < seen.cells => return,
         (Some(text), ..) if number::has_leading_zero(text.quoted.trim_start_matches('"').as_bytes()) => return,
+        (Some(text), ..)
+            if number::parse_formatted(text.quoted.trim_matches('"').as_bytes(), Spelling::Point).is_some() =>
+        {
+            (text, "makes this a column of text; --cast reads it as a number")
+        }
         (Some(text), ..) => {
             (text, "makes this a column of text; if it marks a missing value in CSV, pass it to --null")
         }

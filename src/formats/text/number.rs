@@ -88,6 +88,31 @@ pub(super) fn parse(text: &[u8], spelling: Spelling) -> Option<Number> {
     }
 }
 
+/// A number as a spreadsheet's formats show it: `$5`, `5 €`, `(7)` or `7-` for a negative one, or in full-width digits.
+pub(super) fn parse_formatted(text: &[u8], spelling: Spelling) -> Option<Number> {
+    const FULL_WIDTH_OFFSET: u32 = '０' as u32 - '0' as u32;
+    let narrow = |character: char| match character {
+        '！'..='～' => char::from_u32(character as u32 - FULL_WIDTH_OFFSET).unwrap_or(character),
+        _ => character,
+    };
+    let is_trimming = |character: char| character.is_whitespace() || "$€£¥￥".contains(character);
+    let text: String = str::from_utf8(text).ok()?.chars().map(narrow).collect();
+    let text = text.trim_matches(is_trimming);
+    let in_brackets = text.strip_prefix('(').and_then(|text| text.strip_suffix(')'));
+    let negated = in_brackets.or(text.strip_suffix('-')).or(text.strip_prefix(['-', '\u{2212}']));
+    let digits = negated.unwrap_or(text).trim_matches(is_trimming);
+    let signed = format!("{}{digits}", if negated.is_some() { "-" } else { "" });
+    let is_numeral = digits.starts_with(|first: char| first.is_ascii_digit());
+    let [with_point, with_comma] =
+        [Spelling::Point, Spelling::Comma].map(|mark| parse(signed.as_bytes(), mark).filter(|_| is_numeral));
+    match spelling {
+        Spelling::Point => with_point,
+        Spelling::Comma => with_comma,
+        // Such cells have not had a say in the decimal mark.
+        _ => with_point.filter(|_| with_comma.is_none_or(|other| Some(other) == with_point)),
+    }
+}
+
 /// Whether the text is a number in any spelling.
 pub(super) fn is_number(text: &[u8]) -> bool {
     parse(text, Spelling::Point).or_else(|| parse(text, Spelling::Comma)).is_some()

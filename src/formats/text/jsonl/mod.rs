@@ -11,7 +11,7 @@ use jiter::Peek;
 use self::builder::{Builder, Types};
 use self::framing::Framing;
 use self::lone_object::LoneObject;
-use self::shape::{Fields, Kind, Shape};
+use self::shape::{Fields, KeyCount, Kind, Shape};
 use self::syntax::mend_surrogates;
 use super::chunks::{CHUNK_BYTES, Chunk, Chunks, count_line_ends};
 use super::evidence::{Evidence, Judge, Place, may_be_wrong_guess};
@@ -81,15 +81,17 @@ impl<'a> JsonImporter<'a> {
         let examine = |Objects { source, framing, mut chunk }: Objects<'a>| {
             let path = &source.path;
             let mut shape = Shape::default();
+            let keys = &mut KeyCount::default();
             mend_surrogates(&mut chunk.bytes);
             let observed = framing
-                .for_each_object(&chunk, |json, line| shape.observe(json, Peek::Object, Place { path, line }, 0));
+                .for_each_object(&chunk, |json, line| shape.observe(json, Peek::Object, Place { path, line }, 0, keys));
             observed.in_file(path).map(|()| (shape, path))
         };
         let (progress, count) = self.options.survey_extent(self.sources, self.is_guessing);
         let mut shape = Shape::default();
+        let mut keys = KeyCount::default();
         map_in_order(CHUNK_BYTES, self.objects(&progress).take(count), examine, |(later, path)| {
-            shape.merge(later, path);
+            shape.merge(later, path, 0, &mut keys);
             Ok(())
         })?;
         Ok(shape)
@@ -117,6 +119,11 @@ fn convert(objects: &mut Objects<'_>, fields: &Fields, types: &Types) -> Result<
     Ok((Batch::new(root.finish()?)?, mended))
 }
 
+fn check_storable(name: &str, kind: &Kind) -> Result<()> {
+    let Kind::Unstorable(error) = kind else { return Ok(()) };
+    Err(error.clone().with_advice("keep it as JSON text with --text, or leave it out with --columns").in_column(name))
+}
+
 impl<'a> Importer for JsonImporter<'a> {
     fn write(&mut self, sink: &mut Sink<'_>) -> Result<()> {
         let first_path = &self.sources[0].path;
@@ -129,17 +136,20 @@ impl<'a> Importer for JsonImporter<'a> {
         fields.entries.iter().for_each(|(key, shape)| shape.leaves(key, &mut leaves));
         let names: Vec<String> = leaves.iter().map(|(name, _)| name.clone()).collect();
         ensure!(!names.is_empty() || !self.is_guessing, UnknownName, "the first rows have no keys");
+        // Planning many columns takes long, and is not needed to see that one of them is too wide.
+        if self.options.columns.is_none() && self.options.texts.is_empty() {
+            leaves.iter().try_for_each(|(name, kind)| check_storable(name, kind))?;
+        }
         let plan = sink.plan(&names).in_file(first_path)?;
         let mut types = Types::new();
         for (name, kind) in leaves {
             let Some(need) = plan.need(&name) else { continue };
             let mut decide = |seen| Judge::PLAIN.decide(&name, seen, need, sink.notices());
             let nothing = Evidence::default();
+            if need != Need::Text {
+                check_storable(&name, kind)?;
+            }
             let cell_type = match kind {
-                Kind::Unstorable(error) if need != Need::Text => {
-                    let remedy = "keep it as JSON text with --text, or leave it out with --columns";
-                    return Err(error.clone().with_advice(remedy).in_column(&name));
-                }
                 Kind::Scalar(seen) => Some(decide(seen)?),
                 _ if matches!(need, Need::Any | Need::Number) => None,
                 _ => Some(decide(&nothing)?),

@@ -47,14 +47,23 @@ impl Fields {
     }
 
     /// As [`position`](Self::position), adding a new key unless there are too many.
-    fn admit(&mut self, key: &str, likely: usize) -> Option<usize> {
+    #[inline]
+    fn admit(&mut self, key: &str, likely: usize, depth: usize, keys: &mut KeyCount) -> Option<usize> {
         self.position(key, likely).or_else(|| {
-            let position = Some(self.entries.len()).filter(|&count| count < MAX_COLUMNS)?;
+            let count = if depth == 0 { self.entries.len() } else { keys.nested };
+            let position = (count < MAX_COLUMNS).then_some(self.entries.len())?;
+            keys.nested += usize::from(depth > 0);
             self.positions.insert(key.to_owned(), position);
             self.entries.push((key.to_owned(), Shape::default()));
             Some(position)
         })
     }
+}
+
+/// The keys of nested objects share one limit. Those of the rows have their own, so that other columns can still be read.
+#[derive(Default)]
+pub(super) struct KeyCount {
+    nested: usize,
 }
 
 impl Kind {
@@ -65,7 +74,14 @@ impl Kind {
 }
 
 impl Shape {
-    pub(super) fn observe(&mut self, json: &mut Jiter<'_>, peek: Peek, place: Place<'_>, depth: usize) -> Parsed<()> {
+    pub(super) fn observe(
+        &mut self,
+        json: &mut Jiter<'_>,
+        peek: Peek,
+        place: Place<'_>,
+        depth: usize,
+        keys: &mut KeyCount,
+    ) -> Parsed<()> {
         let located = |error: Error| Kind::Unstorable(error.in_file(place.path).at_line(place.line));
         if peek == Peek::Null {
             return Ok(json.known_null()?);
@@ -86,23 +102,25 @@ impl Shape {
             (Kind::List(item), Peek::Array) => {
                 let mut next = json.known_array()?;
                 while let Some(peek) = next {
-                    item.observe(json, peek, place, depth + 1)?;
+                    item.observe(json, peek, place, depth + 1, keys)?;
                     next = json.array_step()?;
                 }
             }
             (Kind::Object(fields), Peek::Object) => {
-                let mut next = json.known_object()?.map(|key| fields.admit(key, 0));
+                let mut next = json.known_object()?.map(|key| fields.admit(key, 0, depth, keys));
                 let mut is_full = false;
                 while let Some(position) = next {
                     let peek = json.peek()?;
                     match position {
-                        Some(position) => fields.entries[position].1.observe(json, peek, place, depth + 1)?,
+                        Some(position) => fields.entries[position].1.observe(json, peek, place, depth + 1, keys)?,
                         None => json.known_skip(peek).map(|()| is_full = true)?,
                     }
-                    next = json.next_key()?.map(|key| fields.admit(key, position.map_or(0, |position| position + 1)));
+                    next = json
+                        .next_key()?
+                        .map(|key| fields.admit(key, position.map_or(0, |position| position + 1), depth, keys));
                 }
                 if is_full {
-                    self.kind = located(too_many_keys());
+                    self.give_up(located(too_many_keys()), keys);
                 }
             }
             (Kind::Scalar(seen), Peek::NaN) => json.known_skip(peek).map(|()| seen.observe_nan())?,
@@ -113,30 +131,51 @@ impl Shape {
             (Kind::Unstorable(_), _) | (_, Peek::NaN) => json.known_skip(peek)?,
             _ => {
                 json.known_skip(peek)?;
-                self.kind = located(mixed_kinds());
+                self.give_up(located(mixed_kinds()), keys);
             }
         }
         Ok(())
     }
 
     /// Adds what a later chunk shows, which is from the file `path`.
-    pub(super) fn merge(&mut self, later: Self, path: &Arc<Path>) {
-        let line = later.line;
+    pub(super) fn merge(&mut self, later: Self, path: &Arc<Path>, depth: usize, keys: &mut KeyCount) {
+        if self.kind.is_open() && !later.kind.is_open() {
+            self.line = later.line;
+            match &later.kind {
+                Kind::List(_) => self.kind = Kind::List(Box::default()),
+                Kind::Object(_) => self.kind = Kind::Object(Fields::default()),
+                _ => {}
+            }
+        }
         match (&mut self.kind, later.kind) {
             (Kind::Unstorable(_), _) | (_, Kind::Unknown) => {}
             (Kind::Scalar(seen), Kind::Scalar(later)) => seen.merge(*later),
-            (own, kind) if own.is_open() || matches!(kind, Kind::Unstorable(_)) => *self = Self { kind, line },
+            (Kind::Unknown, kind) => self.kind = kind,
+            (_, kind @ Kind::Unstorable(_)) => self.give_up(kind, keys),
             (_, kind) if kind.is_open() => {}
-            (Kind::List(item), Kind::List(later)) => item.merge(*later, path),
+            (Kind::List(item), Kind::List(later)) => item.merge(*later, path, depth + 1, keys),
             (Kind::Object(fields), Kind::Object(later)) => {
                 for (key, shape) in later.entries {
-                    let Some(position) = fields.admit(&key, 0) else {
-                        return self.kind = Kind::Unstorable(too_many_keys().in_file(path));
+                    let Some(position) = fields.admit(&key, 0, depth, keys) else {
+                        return self.give_up(Kind::Unstorable(too_many_keys().in_file(path)), keys);
                     };
-                    fields.entries[position].1.merge(shape, path);
+                    fields.entries[position].1.merge(shape, path, depth + 1, keys);
                 }
             }
-            _ => self.kind = Kind::Unstorable(mixed_kinds().in_file(path).at_line(line)),
+            _ => self.give_up(Kind::Unstorable(mixed_kinds().in_file(path).at_line(later.line)), keys),
+        }
+    }
+
+    fn give_up(&mut self, unstorable: Kind, keys: &mut KeyCount) {
+        keys.nested = keys.nested.saturating_sub(self.key_count());
+        self.kind = unstorable;
+    }
+
+    fn key_count(&self) -> usize {
+        match &self.kind {
+            Kind::List(item) => item.key_count(),
+            Kind::Object(fields) => fields.entries.iter().map(|(_, shape)| 1 + shape.key_count()).sum(),
+            _ => 0,
         }
     }
 
