@@ -31,11 +31,12 @@ def table(rows: int) -> pa.Table:
     return pa.table(columns)
 
 
-def repeat(header: bytes, piece: bytes) -> None:
+def repeat(header: bytes, piece: bytes, footer: bytes = b"") -> None:
     with path.open("wb") as file:
         file.write(header)
         for _ in range(-(-size // len(piece))):
             file.write(piece)
+        file.write(footer)
 
 
 if kind in ("npy", "fortran"):
@@ -63,6 +64,9 @@ elif kind == "csv":
     repeat(header + b"\n", body)
 elif kind == "jsonl":
     repeat(b"", "".join(json.dumps(row) + "\n" for row in table(10_000).to_pylist()).encode())
+elif kind == "json":
+    objects = [json.dumps(row) for row in table(10_000).to_pylist()]
+    repeat(b"[", "".join(f"{row}, " for row in objects).encode(), f"{objects[0]}]".encode())
 elif kind == "libsvm":
     lines = []
     for label in random.integers(0, 2, 5000):

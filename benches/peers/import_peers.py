@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.csv
+import pyarrow.json
 import pyarrow.parquet as pq
 from sklearn.datasets import load_svmlight_file
 
@@ -18,7 +19,7 @@ def stream_to_arrow() -> None:
         table = pq.ParquetFile(source)
         schema, batches = table.schema_arrow, table.iter_batches()
     else:
-        batches = pyarrow.csv.open_csv(source)
+        batches = pyarrow.csv.open_csv(source) if kind == "csv" else pyarrow.json.open_json(source)
         schema = batches.schema
     with pa.OSFile(output, "wb") as file:
         with pa.ipc.new_file(file, schema) as writer:

@@ -147,6 +147,13 @@ fn spaces_part_a_table_that_holds_words() {
         [3, 6, 9]
     );
     assert_eq!(read("a.csv", "address\n12 Main St\n34 Oak Ave\n", &defaults()).0.columns().len(), 1);
+    assert_eq!(
+        read("a.csv", format!("sale date\n{}", "15 Mar 2024\n".repeat(9)), &defaults().header_rows(1))
+            .0
+            .columns()
+            .len(),
+        1
+    );
     assert_refused("a.txt", "EU ORG\nrejects O\nGerman MISC\n", &defaults(), &["--delimiter space"]);
 }
 
@@ -165,6 +172,8 @@ fn the_last_comment_above_numbers_may_name_them() {
         read("a.txt", "# a run of mine\n1.5 2.5\n", &defaults()).0.values::<f64>("column_2").unwrap()[..],
         [2.5]
     );
+    let long = format!("{}# end\n", format!("1.5{}2\n", " ".repeat(1000)).repeat(1200));
+    assert_eq!(read("a.txt", long, &defaults()).0.values::<f64>("column_1").unwrap()[..], [1.5; 1200]);
     assert!(read("a.csv", "# of items,b\n1,2\n", &defaults()).0.column("# of items").is_ok());
 }
 

@@ -10,7 +10,7 @@ use std::process::Command;
 use resview::formats::{ImportOptions, import};
 use resview_benches::{Outcome, PythonPeer, compare, peak_rss_mib, reset_peak_rss, spread, time, wanted};
 
-const KINDS: [&str; 8] = ["npy", "parquet", "csv", "libsvm", "fortran", "safetensors", "arrow", "jsonl"];
+const KINDS: [&str; 9] = ["npy", "parquet", "csv", "libsvm", "jsonl", "fortran", "safetensors", "arrow", "json"];
 
 fn main() -> Outcome {
     let scratch = tempfile::tempdir_in(".")?;
@@ -19,7 +19,7 @@ fn main() -> Outcome {
     let output = scratch.path().join("output");
     for (position, kind) in KINDS.into_iter().enumerate() {
         let cases = [format!("import {kind}"), format!("scale {kind}")];
-        if position < 4 && wanted(&cases[0]) {
+        if position < 5 && wanted(&cases[0]) {
             beside_peer(&cases[0], kind, &source(&sources, kind, mib)?, &output)?;
         }
         if wanted(&cases[1]) {

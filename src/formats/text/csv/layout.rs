@@ -130,7 +130,7 @@ impl Layout {
             names: column_names(&header, width, &mut notices),
             index_columns: (0..unnamed).filter(is_index).collect(),
             preamble,
-            has_comments: false,
+            has_comments: header.is_empty() && top.cells().all(is_value),
             has_empty_rows: width == 1 && hints.is_named_as_table && !is_double_spaced,
             notices,
         })

@@ -182,8 +182,9 @@ impl<'a> Sample<'a> {
         }
         let value_columns = self.value_columns(self.rows.len().min(2) - 1).len();
         let odd_rows = self.rows.iter().filter(|row| row.reach() != self.width).count();
-        // A title or a cut row is a fault to report, in what is otherwise plainly a table.
-        let is_mostly_values = 2 * value_columns > self.width && 4 * odd_rows <= self.rows.len();
+        // A cut row is a fault to report. But a short first line may be the name of a lone column of dates or addresses.
+        let is_nearly_regular = !hints.is_named_as_table && self.rows[0].reach() > 1 && 4 * odd_rows <= self.rows.len();
+        let is_mostly_values = 2 * value_columns > self.width && (odd_rows == 0 || is_nearly_regular);
         if value_columns == self.width || is_mostly_values {
             return Ok(true);
         }
