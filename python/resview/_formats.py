@@ -79,7 +79,7 @@ def import_files(
         weights: Whether a line of LIBSVM that starts with `a:b` has a label and a weight, or no label.
         page_bytes: As for `Writer`.
     """
-    times = {name: found for name, to in (cast or {}).items() if (found := time_type_named(to))}
+    times = {name: kind for name, to in (cast or {}).items() if (kind := time_type_named(to))}
     cast = {name: to for name, to in (cast or {}).items() if name not in times}
     time_formats = {"*": time_format} if isinstance(time_format, str) else time_format or {}
     counts = {"skip_rows": skip_rows, "skip_footer": skip_footer, "header_rows": header_rows}
