@@ -47,6 +47,8 @@ class Ahead:
         self._most_steps = _BATCHES_PER_RUNNER * (workers or threads)
         self._has_failed = False
         self._process = os.getpid()
+        if workers:
+            _let_go_of_buffers(loader, self._next)
         count = min(workers or threads, self._next.steps_left)
         self._runner = Workers(count, transform, finish) if workers else _OnThreads(count, transform, finish)
         self.stop = weakref.finalize(self, _stop, self._runner, self._steps, self._process)
@@ -90,6 +92,14 @@ class _OnThreads:
 
     def stop(self) -> None:
         self._threads.stop()
+
+
+def _let_go_of_buffers(loader: _native.Loader, place: Place) -> None:
+    """Forked workers would keep a copy of each buffer that the loader fills again. A jump in the order frees them."""
+    try:
+        loader.start_epoch((place.epoch + 2) % 2**64)
+    finally:
+        loader.restore(place.state)
 
 
 def _stop(runner: Workers | _OnThreads, steps: deque[Step], process: int) -> None:

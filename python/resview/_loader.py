@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 
 # More would mostly take the GIL from the thread that trains.
 _MOST_TRANSFORM_THREADS = 4
+# One thread assembles batches far faster than a worker takes them through its socket.
+_WORKERS_PER_THREAD = 8
 
 NOT_A_DATASET = (
     "a resview loader makes its own batches, so it cannot go inside a DataLoader or be indexed. Loop over the loader "
@@ -117,6 +119,9 @@ class Loader:
         """Makes the native loader, for the rank that this process has now."""
         ranks = self._find_ranks()
         settings = native_settings(self._dataset.columns, self._batch_size, self._options | ranks)
+        if self._transform is not None and (workers := self._options.get("workers")) and settings["threads"] is None:
+            # Each thread keeps batches ready, and the workers' own queues make more of those useless.
+            settings["threads"] = -(-workers // _WORKERS_PER_THREAD)
         device = None
         if self._transform is not None and settings["device"] is not None:
             device = settings["device"]
@@ -285,8 +290,8 @@ class Loop(Iterator[Any]):
         """`None` after the end."""
         self._number = loader._loops
         self._taken = 0
-        self._is_plain = False
-        """Whether all that is left to do is to pass on the native loader's batches."""
+        self._plain_epoch: int | None = None
+        """Set once all that is left to do is to pass on the native loader's batches of this epoch."""
         self._watchers: list[Watcher] | None = None
         self._ahead: Ahead | None = None
         self.repeated: Any = None
@@ -298,13 +303,18 @@ class Loop(Iterator[Any]):
         _live_loops.add(self)
 
     def __next__(self) -> Any:
+        # Small batches would feel the lock.
+        loader = self._loader
+        epoch = self._plain_epoch
+        is_plain = epoch is not None and loader is not None and loader._loops == self._number
+        if is_plain and (batch := loader._handle.next_in(epoch)) is not None:  # type: ignore[union-attr]
+            return batch
         with self._lock:
             if (loader := self._loader) is None:
                 raise StopIteration
             if loader._loops != self._number:
                 raise RuntimeError("a later loop has taken over this loader; give each of two nested loops its own")
-            batch = next(loader._handle, _END) if self._is_plain else self._step(loader)
-            if batch is _END:
+            if (batch := self._step(loader)) is _END:
                 self._loader = self._ahead = None
                 _close(self._watchers or [])
                 raise StopIteration
@@ -315,7 +325,8 @@ class Loop(Iterator[Any]):
             self._watchers = self._begin(loader)
         elif self._taken:
             loader._before_look = None
-        left = loader._place().steps_left
+        place = loader._place()
+        left = place.steps_left
         for watcher in self._watchers:
             watcher.before_step(self._taken, left)
         if left and loader._transform is not None:
@@ -325,7 +336,8 @@ class Loop(Iterator[Any]):
             batch = next(loader._handle, _END)
         loader._is_restored = False
         self._taken += 1
-        self._is_plain = self._taken > 1 and not self._watchers and loader._transform is None
+        if self._taken > 1 and not self._watchers and loader._transform is None:
+            self._plain_epoch = place.epoch
         return batch
 
     def _begin(self, loader: Loader) -> list[Watcher]:

@@ -5,10 +5,12 @@ none can run out or outlive a killed job.
 """
 
 import io
+import mmap
 import pickle
 import socket
 import struct
 import sys
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -19,6 +21,7 @@ Message = list[bytes | memoryview]
 _HEADER = struct.Struct("<QQ")
 # A smaller buffer costs less inside the pickle than in a system call of its own.
 _LARGE_BYTES = 64 << 10
+_MAPPED_BYTES = 2 << 20
 
 
 def pack(value: Any) -> Message:
@@ -51,7 +54,7 @@ def receive(connection: socket.socket) -> tuple[memoryview, list[NDArray[np.uint
 
 
 def _read(connection: socket.socket, size: int) -> NDArray[np.uint8]:
-    buffer = np.empty(size, np.uint8)
+    buffer = _allocate(size)
     rest = buffer.data
     while rest:
         try:
@@ -62,6 +65,16 @@ def _read(connection: socket.socket, size: int) -> NDArray[np.uint8]:
             raise EOFError
         rest = rest[received:]
     return buffer
+
+
+def _allocate(size: int) -> NDArray[np.uint8]:
+    if size < _MAPPED_BYTES:
+        return np.empty(size, np.uint8)
+    # The heap would keep freed batches, for each receiving thread, and the next loop's workers would inherit them.
+    pages = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
+    with suppress(AttributeError, OSError):
+        pages.madvise(mmap.MADV_HUGEPAGE)
+    return np.frombuffer(pages, np.uint8)
 
 
 class _Pickler(pickle.Pickler):

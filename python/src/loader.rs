@@ -140,10 +140,15 @@ impl Loader {
     }
 
     fn __next__<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyDict>>> {
+        self.next_in(py, None)
+    }
+
+    /// The next batch. Given an epoch, it neither ends that epoch nor reads another, whatever other threads do.
+    fn next_in<'py>(&self, py: Python<'py>, epoch: Option<u64>) -> PyResult<Option<Bound<'py, PyDict>>> {
         loop {
             // No Python code runs under the lock: a signal handler may want the state, to save a checkpoint.
             py.check_signals()?;
-            let polled = with_loader!(self.loader, py, loader => poll(py, loader));
+            let polled = with_loader!(self.loader, py, loader => poll(py, loader, epoch));
             if let Poll::Ready(batch) = polled {
                 return batch.map_err(batch_error)?.map(|batch| self.output(py, batch)).transpose();
             }
@@ -235,10 +240,17 @@ fn batch_error(error: resview::Error) -> PyErr {
 }
 
 /// The next batch, unless it takes longer than a signal may wait.
-fn poll<S: Space>(py: Python<'_>, loader: &mut loader::Loader<S>) -> Poll<resview::Result<Option<EitherBatch>>>
+fn poll<S: Space>(
+    py: Python<'_>,
+    loader: &mut loader::Loader<S>,
+    epoch: Option<u64>,
+) -> Poll<resview::Result<Option<EitherBatch>>>
 where
     Batch<S>: Into<EitherBatch>,
 {
+    if epoch.is_some_and(|epoch| epoch != loader.epoch() || loader.steps_left() == 0) {
+        return Poll::Ready(Ok(None));
+    }
     // A batch that is ready is taken with the GIL: winning it back from a busy thread takes milliseconds.
     if loader.wait(Duration::ZERO) || py.detach(|| loader.wait(SIGNAL_POLL)) {
         return Poll::Ready(loader.next_batch().map(|batch| batch.map(Into::into)));
