@@ -85,10 +85,13 @@ def test_ranks_that_differ_are_told_how(dataset, tmp_path, monkeypatch):
     monkeypatch.setattr(_rank_check, "PATIENCE_SECONDS", 10_000)
     other = numbered(tmp_path / "other.resv", 199)
 
-    def after(loader, steps, resume=False):
+    def after(loader, steps):
         list(islice(loader, steps))
-        if resume:
-            loader.load_state_dict(loader.state_dict())
+        return loader
+
+    def resumed_after(steps):
+        loader = Loader(dataset, 10)
+        loader.load_state_dict(after(dataset.loader(20), steps).state_dict())
         return loader
 
     cases = {
@@ -98,7 +101,7 @@ def test_ranks_that_differ_are_told_how(dataset, tmp_path, monkeypatch):
         "the batch size is": lambda rank: Loader(dataset, 10 + rank),
         "the shuffle is": lambda rank: Loader(dataset, 200, shuffle=[None, "full"][rank]),
         "the epoch is": lambda rank: in_step(after(Loader(dataset, 10), 2 * rank)),
-        "the position in the epoch is": lambda rank: after(Loader(dataset, 10), 2 * rank, resume=True),
+        "the position in the epoch is": lambda rank: resumed_after(2 * rank),
     }
 
     def work(rank):
