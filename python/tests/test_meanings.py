@@ -144,6 +144,16 @@ def test_a_finer_time_is_never_rounded(store, way):
         store(column([dt.datetime(9999, 1, 1)], pa.timestamp("us")), column([1], pa.timestamp("ns")))
 
 
+@pytest.mark.parametrize("step", [1, -1])
+def test_numpy_days_beside_seconds(tmp_path, path, step):
+    arrays = [np.array(["1969-01-02"], "M8[D]"), np.array(["2020-01-02T03:04:05"], "M8[s]")][::step]
+    files = [tmp_path / "0.npy", tmp_path / "1.npy"]
+    for file, array in zip(files, arrays, strict=True):
+        np.save(file, array)
+    for dataset in [resview.import_files(files, path), write(tmp_path / "b", *({"data": array} for array in arrays))]:
+        np.testing.assert_array_equal(dataset["data"], np.concatenate(arrays), strict=True)
+
+
 def test_units_agree_before_a_cast_or_a_stack(tmp_path):
     shards = [column([DAY], pa.timestamp(unit)) for unit in ["ms", "us", "ms"]]
     ticks = int(DAY.replace(tzinfo=dt.UTC).timestamp()) * 10**6

@@ -21,6 +21,8 @@ pub(crate) fn units(a: &LogicalType, b: &LogicalType) -> Option<(TimeUnit, TimeU
     match (a, b) {
         (Timestamp(a, a_zone), Timestamp(b, b_zone)) if a_zone.is_some() == b_zone.is_some() => Some((*a, *b)),
         (Date(a), Date(b)) | (Time(a), Time(b)) | (Duration(a), Duration(b)) => Some((*a, *b)),
+        // NumPy's `datetime64[D]` is a date, and in any finer unit a timestamp.
+        (Date(a @ TimeUnit::Day), Timestamp(b, None)) | (Timestamp(a, None), Date(b @ TimeUnit::Day)) => Some((*a, *b)),
         _ => None,
     }
 }
