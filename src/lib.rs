@@ -80,6 +80,10 @@ mod file;
 #[forbid(unsafe_code)]
 mod table;
 
+#[cfg(feature = "cuda")]
+#[forbid(unsafe_code)]
+mod upload;
+
 #[forbid(unsafe_code)]
 pub mod dataset;
 

@@ -5,7 +5,7 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol, Unpack
 
@@ -49,6 +49,12 @@ class LoaderStats:
     rows: int
     bytes_read: int
     seconds_waited: float
+    bytes_direct: int = 0
+    """What went to the device straight from the pinned page cache."""
+    bytes_staged: int = 0
+    """What went to the device through buffers that the host filled."""
+    bytes_pinned: int = 0
+    """How much of the dataset's files is pinned now."""
 
 
 class Watcher(Protocol):
@@ -85,6 +91,9 @@ class Loader:
         row_numbers: Adds each row's index in the dataset as the column `_row`.
         device: "cuda" or "cuda:N" for batches of `DeviceArray`s.
         resident: Copies the columns to the device once, and gathers the batches there.
+        pin_cache: The most bytes of the page cache that the process may pin, so that chunks go to the device with no
+            copy on the host; 0 turns that off. By default the files are pinned if they are cached already, and fit a
+            quarter of the process's memory, half of what is available, and any `memory_budget` that you set.
         chunk_bytes, lanes: The window shuffle's chunk size, and how many chunks it draws from at once.
         threads: The most threads that assemble batches, and that run a transform.
         transform: `transform(batch, rng)` runs ahead on the host, and the loop gets what it returns; with `device`,
@@ -254,10 +263,11 @@ class Loader:
 
     def stats(self) -> LoaderStats:
         """Counters that tell whether loading is the bottleneck."""
-        batches, rows, bytes_read, seconds = self._handle.stats()
-        if self._transform is None:
-            return _added(self._counted, batches, rows, bytes_read, seconds)
-        return _added(self._counted, 0, 0, bytes_read, 0)
+        batches, rows, bytes_read, seconds, direct, staged, pinned = self._handle.stats()
+        if self._transform is not None:
+            return _added(self._counted, 0, 0, bytes_read, 0)
+        stats = _added(self._counted, batches, rows, bytes_read, seconds)
+        return replace(stats, bytes_direct=direct, bytes_staged=staged, bytes_pinned=pinned)
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_handle": self._place().state, "_ahead": None}

@@ -7,7 +7,7 @@ from typing import Any, Literal, TypedDict
 
 from ._arrays import device_ordinal
 from ._dtypes import tag_named
-from ._options import DEFAULT_BUDGET, count, names
+from ._options import count, names
 from ._task import Transform
 
 _MOST_WORKERS = 1024
@@ -61,6 +61,7 @@ class LoaderOptions(TypedDict, total=False):
     row_numbers: bool
     device: Any
     resident: bool
+    pin_cache: int | None
     chunk_bytes: int | None
     lanes: int | None
     threads: int | None
@@ -90,11 +91,11 @@ def checked(options: LoaderOptions) -> LoaderOptions:
 
 def native_settings(columns: list[str], batch_size: int, options: LoaderOptions) -> dict[str, Any]:
     """For the native loader, of a dataset with these columns."""
-    defaults = {"batch_size": batch_size, "seed": 0, "rank": 0, "world_size": 1, "memory_budget": DEFAULT_BUDGET}
+    defaults = {"batch_size": batch_size, "seed": 0, "rank": 0, "world_size": 1}
     given: dict[str, Any] = {**defaults, **options}
     if missing := [name for name in defaults if given[name] is None]:
         raise TypeError(f"{missing[0]} must be an integer, not None")
-    counts = (*defaults, "chunk_bytes", "lanes", "threads")
+    counts = (*defaults, "memory_budget", "pin_cache", "chunk_bytes", "lanes", "threads")
     shuffle, device = given.get("shuffle", True), device_ordinal(given.get("device"))
     if given.get("resident") and device is None:
         raise ValueError('resident=True needs a device, such as device="cuda"')

@@ -40,7 +40,8 @@ pub struct Settings {
     rank: usize,
     world_size: usize,
     last: Option<String>,
-    memory_budget: usize,
+    memory_budget: Option<usize>,
+    pin_cache: Option<u64>,
     /// Column, length and stride.
     windows: Option<(String, usize, usize)>,
     pad: Vec<PadParts>,
@@ -60,7 +61,8 @@ impl Settings {
             .shuffle(self.shuffle.parse().or_raise()?)
             .seed(self.seed)
             .rank(self.rank, self.world_size)
-            .memory_budget(self.memory_budget)
+            .optionally(self.memory_budget, LoaderOptions::memory_budget)
+            .optionally(self.pin_cache, LoaderOptions::pin_cache)
             .row_numbers(self.row_numbers)
             .optionally(self.columns.as_ref(), LoaderOptions::columns)
             .optionally(parsed(self.last.as_deref())?, LoaderOptions::last)
@@ -191,10 +193,18 @@ impl Loader {
         })
     }
 
-    /// Batches, rows, bytes read and seconds waited.
-    fn stats(&self, py: Python<'_>) -> PyResult<(u64, u64, u64, f64)> {
+    /// The fields of `LoaderStats`, in their order.
+    fn stats(&self, py: Python<'_>) -> PyResult<(u64, u64, u64, f64, u64, u64, u64)> {
         let stats = with_loader!(self.loader, py, loader => loader.stats());
-        Ok((stats.batches, stats.rows, stats.bytes_read, stats.waited.as_secs_f64()))
+        Ok((
+            stats.batches,
+            stats.rows,
+            stats.bytes_read,
+            stats.waited.as_secs_f64(),
+            stats.bytes_direct,
+            stats.bytes_staged,
+            stats.bytes_pinned,
+        ))
     }
 }
 

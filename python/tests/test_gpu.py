@@ -252,3 +252,31 @@ def test_epochs_reuse_their_memory(counting):
 def test_the_classifier_example():
     output = python(EXAMPLES / "torch_classifier.py", "--device=cuda", "--epochs=3")
     assert float(re.search(r"test accuracy (\S+)", output)[1]) > 0.65
+
+
+def test_training_through_the_device_path_gives_the_host_loaders_weights(path):
+    sample = EXAMPLES.parents[1] / "examples" / "data"
+    images = resview.load(sample / "fashion-mnist-sample-images-idx3-ubyte.gz")["data"]
+    labels = resview.load(sample / "fashion-mnist-sample-labels-idx1-ubyte.gz")["data"]
+    # Larger than the budget, so that the window slides.
+    dataset = write(path, {"image": np.tile(images, (40, 1, 1)), "label": np.tile(labels, 40)})
+    convert = {"image": resview.Convert(torch.float32, scale=1 / 255), "label": torch.int64}
+
+    def train(device):
+        torch.manual_seed(0)
+        model = torch.nn.Sequential(torch.nn.Linear(784, 64), torch.nn.ReLU(), torch.nn.Linear(64, 10)).cuda()
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+        loader = resview.torch.Loader(dataset, 128, convert=convert, device=device, memory_budget=32 << 20)
+        for _ in range(2):
+            for batch in loader:
+                loss = torch.nn.functional.cross_entropy(model(batch["image"].cuda().flatten(1)), batch["label"].cuda())
+                optimizer.zero_grad()
+                loss.backward()
+                optimizer.step()
+        return model.state_dict(), loss.item(), loader.stats()
+
+    weights, loss, stats = train("cuda")
+    expected, _, _ = train("cpu")
+    assert loss < 0.5
+    assert stats.bytes_direct + stats.bytes_staged >= 2 * 40 * images.nbytes
+    assert all(torch.equal(weights[name], expected[name]) for name in expected)

@@ -33,7 +33,7 @@ pub(crate) use conversion::check_conversion;
 pub(crate) use cpu::join;
 pub use cpu::{Cpu, InstructionSet};
 #[cfg(feature = "cuda")]
-pub(crate) use cuda::Queue;
+pub(crate) use cuda::{Arrivals, Dock, Moves, Queue};
 pub use operations::Compute;
 pub use predicate::{Integer, Predicate, Real, Scalar};
 pub use rows::Rows;

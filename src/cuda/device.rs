@@ -47,6 +47,18 @@ impl Device {
         Ok(Self(context))
     }
 
+    /// The device that memory at this address was allocated or registered on.
+    #[doc(hidden)]
+    pub fn holding(address: u64) -> Result<Self> {
+        driver::initialise()?;
+        let mut ordinal = 0i32;
+        let attribute = sys::CUpointer_attribute::CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL;
+        // SAFETY: the call only looks the address up, and for this attribute writes one integer.
+        let status = unsafe { sys::cuPointerGetAttribute((&raw mut ordinal).cast(), attribute, address) };
+        check(status, "finding the device of an address")?;
+        Self::new(ordinal as u32)
+    }
+
     /// The number of visible devices. Fails if there is no driver.
     pub fn count() -> Result<u32> {
         driver::initialise()?;

@@ -1,21 +1,16 @@
 //! Loading the driver, and turning its status codes into errors.
-//!
-//! The crate calls cudarc's raw bindings and not its safe layer, which panics without a driver, asserts on lengths
-//! and does not track borrowed streams.
 
 use std::ffi::{CStr, c_int};
+use std::ptr;
 use std::sync::OnceLock;
 
-pub(crate) use cudarc::driver::sys;
-
+use super::sys::{self, LIBRARY};
 use crate::error::{ensure, err};
 use crate::parallel::Process;
 use crate::{Error, ErrorKind, Result};
 
-/// CUDA 12.0. cudarc panics on a missing symbol, and every call made here exists from this version on.
+/// CUDA 12.0. The few calls that came later are optional.
 const OLDEST_DRIVER: c_int = 12_000;
-
-const LIBRARY: &str = if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" };
 
 /// The process that initialised the driver.
 static INITIALISED_BY: OnceLock<Result<Process>> = OnceLock::new();
@@ -33,12 +28,8 @@ pub(super) fn is_forked_child() -> bool {
 }
 
 fn load() -> Result<Process> {
-    // SAFETY: this is NVIDIA's driver library, whose initialisers have no preconditions.
-    let library = unsafe { libloading::Library::new(LIBRARY) };
-    let library = library
-        .map_err(|_| err!(NoDevice, "no CUDA driver: {LIBRARY} cannot be loaded; a GPU needs NVIDIA's driver"))?;
-    // It stays loaded for cudarc, which opens it again.
-    std::mem::forget(library);
+    let is_present = sys::library().is_some();
+    ensure!(is_present, NoDevice, "no CUDA driver: {LIBRARY} cannot be loaded; a GPU needs NVIDIA's driver");
     let mut version = 0;
     // SAFETY: the library is present, and the call writes one integer.
     let status = unsafe { sys::cuDriverGetVersion(&mut version) };
@@ -55,18 +46,6 @@ fn load() -> Result<Process> {
     Ok(Process::current())
 }
 
-type RecordContextEvent = unsafe extern "C" fn(sys::CUcontext, sys::CUevent) -> sys::CUresult;
-
-/// `cuCtxRecordEvent`, which drivers have from CUDA 12.5 on.
-pub(super) fn record_context_event() -> Option<RecordContextEvent> {
-    static FUNCTION: OnceLock<Option<RecordContextEvent>> = OnceLock::new();
-    // SAFETY: the library is the one that `load` opens, it is never closed, and cuda.h gives the symbol this type.
-    *FUNCTION.get_or_init(|| unsafe {
-        let library = std::mem::ManuallyDrop::new(libloading::Library::new(LIBRARY).ok()?);
-        library.get::<RecordContextEvent>("cuCtxRecordEvent").ok().map(|function| *function)
-    })
-}
-
 /// Turns a status into an error that says what was being done.
 #[inline]
 pub(crate) fn check(status: sys::CUresult, doing: &str) -> Result<()> {
@@ -75,11 +54,16 @@ pub(crate) fn check(status: sys::CUresult, doing: &str) -> Result<()> {
 
 #[cold]
 fn describe(status: sys::CUresult, doing: &str) -> Error {
-    let error = cudarc::driver::DriverError(status);
-    let text = error.error_string().map_or("unknown error".into(), CStr::to_string_lossy);
+    let mut text = ptr::null();
+    // SAFETY: the call writes one pointer: to static text that ends with a NUL, or null for an unknown status.
+    let text = unsafe {
+        sys::cuGetErrorString(status, &mut text);
+        (!text.is_null()).then(|| CStr::from_ptr(text))
+    };
+    let text = text.map_or("unknown error".into(), CStr::to_string_lossy);
     let kind = match status {
         sys::CUresult::CUDA_ERROR_OUT_OF_MEMORY => ErrorKind::OutOfMemory,
         _ => ErrorKind::Device,
     };
-    Error::new(kind, format!("{doing}: {text} (CUDA error {})", status as u32))
+    Error::new(kind, format!("{doing}: {text} (CUDA error {})", status.0))
 }

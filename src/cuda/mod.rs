@@ -20,6 +20,7 @@ mod release;
 mod slice;
 mod stream;
 mod synced;
+pub(crate) mod sys;
 mod transfer;
 
 pub use device::Device;
@@ -35,7 +36,7 @@ pub use stream::Stream;
 pub use synced::{SyncState, SyncedMemory};
 pub use transfer::*;
 
-pub(crate) use driver::{check, sys};
+pub(crate) use driver::check;
 pub(crate) use pools::{device_pool, staging_pool, transfer_pool};
-pub(crate) use release::release_after;
+pub(crate) use release::{drop_in_background, release_after};
 pub(crate) use stream::Event;

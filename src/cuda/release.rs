@@ -120,6 +120,13 @@ pub(crate) fn release_after(stream: &Stream, memory: impl Send + 'static) {
     waiting.hand_to_background();
 }
 
+/// Leaves the drop of memory that no device is using to the background thread.
+pub(crate) fn drop_in_background(device: Device, memory: impl Send + 'static) {
+    if let Ok(passed) = Event::new(device) {
+        Waiting { behind_events: vec![(passed, Box::new(memory))], unfenced: Vec::new() }.hand_to_background();
+    }
+}
+
 /// As [`release_after`], for the work on every stream.
 fn release_after_all_work(device: Device, memory: Memory) {
     Waiting { behind_events: Vec::new(), unfenced: vec![(device, memory)] }.hand_to_background();

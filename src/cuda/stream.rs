@@ -4,7 +4,7 @@ use std::ffi::c_void;
 use std::ptr;
 use std::sync::Arc;
 
-use super::{Device, check, driver, sys};
+use super::{Device, check, sys};
 use crate::Result;
 
 /// A queue of device work that runs in order. Clones are the same queue.
@@ -22,11 +22,21 @@ struct Handle {
 impl Stream {
     /// A new stream that does not wait for the default stream.
     pub fn new(device: Device) -> Result<Self> {
+        Self::with_priority(device, 0)
+    }
+
+    /// As [`new`](Self::new), with kernels that go first when the device has room.
+    pub(crate) fn urgent(device: Device) -> Result<Self> {
+        // Lower is more urgent, and the driver clamps it to what the device has.
+        Self::with_priority(device, -100)
+    }
+
+    fn with_priority(device: Device, priority: i32) -> Result<Self> {
         let _current = device.enter()?;
         let mut raw = ptr::null_mut();
         let flags = sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
         // SAFETY: a context is current, and the call writes one handle.
-        check(unsafe { sys::cuStreamCreate(&mut raw, flags) }, "creating a stream")?;
+        check(unsafe { sys::cuStreamCreateWithPriority(&mut raw, flags, priority) }, "creating a stream")?;
         Ok(Self(Arc::new(Handle { device, raw: raw as usize, owned: true })))
     }
 
@@ -62,6 +72,13 @@ impl Stream {
         let _current = self.device().enter()?;
         // SAFETY: the stream is alive and its context is current.
         check(unsafe { sys::cuStreamSynchronize(self.handle()) }, "waiting for a stream")
+    }
+
+    /// As [`synchronize`](Self::synchronize), leaving the core to other threads meanwhile. It wakes a little later.
+    pub(crate) fn sleep_until_done(&self) -> Result<()> {
+        let event = Event::with_flags(self.device(), sys::CUevent_flags::CU_EVENT_BLOCKING_SYNC as u32)?;
+        event.record(self)?;
+        event.wait()
     }
 
     /// Makes later work on this stream wait for the work queued on `other` so far. Does not block.
@@ -102,9 +119,13 @@ pub(crate) struct Event {
 impl Event {
     /// An event that counts as passed until it is recorded. Waiting for it spins.
     pub(crate) fn new(device: Device) -> Result<Self> {
+        Self::with_flags(device, 0)
+    }
+
+    fn with_flags(device: Device, flags: u32) -> Result<Self> {
         let _current = device.enter()?;
         let mut raw = ptr::null_mut();
-        let flags = sys::CUevent_flags::CU_EVENT_DISABLE_TIMING as u32;
+        let flags = flags | sys::CUevent_flags::CU_EVENT_DISABLE_TIMING as u32;
         // SAFETY: a context is current, and the call writes one handle.
         check(unsafe { sys::cuEventCreate(&mut raw, flags) }, "creating an event")?;
         Ok(Self { device, raw: raw as usize })
@@ -120,11 +141,11 @@ impl Event {
     /// An event that passes when the work queued so far on every stream of `device` is done. `None` if the driver is too
     /// old for that, or refuses. Asking during the capture of a graph fails the capture.
     pub(crate) fn after_all_work(device: Device) -> Option<Self> {
-        let record = driver::record_context_event()?;
         let event = Self::new(device).ok()?;
         let _current = device.enter().ok()?;
         // SAFETY: the context is retained for the life of the process, and the event is alive and was made in it.
-        unsafe { record(device.context(), event.handle()) }.result().ok().map(|()| event)
+        let status = unsafe { sys::cuCtxRecordEvent(device.context(), event.handle()) };
+        (status == sys::CUresult::CUDA_SUCCESS).then_some(event)
     }
 
     /// Moves the event to the present end of `stream`.

@@ -6,17 +6,18 @@ use super::scan::PageSink;
 use super::{Dataset, Scan, ScanOptions, Writer};
 use crate::cuda::{
     Chunk, Device, DeviceSliceMut, Stream, TransferOptions, Transferred, device_pool, download_in_order, transfer_pool,
-    upload, upload_new,
+    upload,
 };
 use crate::error::{InFile, ensure};
 use crate::file::StoredArray;
 use crate::store::Reuse;
 use crate::table::{Access, Fetch, FileSet};
+use crate::upload::{PinRule, Routes, upload_buffers};
 use crate::view::check_element;
 use crate::{Array, Batch, Element, Result};
 
 impl Dataset {
-    /// A named array on a device. It is verified on its way, in the buffers that the bus reads.
+    /// A named array on a device. It is verified on its way, or once it is there.
     pub fn array_to_device(&self, name: &str, device: Device, options: &TransferOptions) -> Result<Array<Device>> {
         Ok(self.arrays_to_device([name], device, options)?.remove(0))
     }
@@ -53,12 +54,13 @@ impl Dataset {
         options: &TransferOptions,
     ) -> Result<Vec<Array<Device>>> {
         let arrays: Vec<_> = names.into_iter().map(|name| self.stored_array(name.as_ref())).collect::<Result<_>>()?;
-        let lens: Vec<usize> = arrays.iter().map(|(_, array)| array.segment.len()).collect();
+        let whole = |(_, array): &(usize, StoredArray)| 0..array.segment.len();
+        let extents = arrays.iter().map(|stored| Vec::from_iter(self.array_extent(stored.0, &stored.1, whole(stored))));
+        let extents: Vec<_> = extents.collect();
         let options = arrays.first().map_or(Ok(options.clone()), |(file, _)| self.in_whole_blocks(options, *file))?;
-        let buffers = upload_new(device, &lens, &options, &|chunk, buffer| {
-            let (file, array) = &arrays[chunk.target];
-            self.stage(*file, array, chunk, buffer)
-        })?;
+        let wanted_bytes = arrays.iter().map(|(_, array)| array.segment.len() as u64).sum();
+        let rule = PinRule { pin_cache: options.pin_cache, memory_budget: None, wanted_bytes };
+        let buffers = upload_buffers(device, &extents, &options, rule, self.scratch(), &Routes::default())?;
         arrays.iter().zip(buffers).map(|((_, array), bytes)| array.info.over(bytes)).collect()
     }
 

@@ -1,6 +1,7 @@
 //! An open file.
 
 use std::fmt;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
@@ -9,11 +10,11 @@ use super::index::{Index, Page, StoredArray};
 use super::layout::ContentId;
 use super::mapped::MappedFile;
 use super::options::OpenOptions;
-use crate::Result;
 use crate::batch::{Metadata, Schema};
 use crate::error::InFile;
 use crate::parallel::get_or_make;
 use crate::store::{IoMode, LocalStore, Store};
+use crate::{MmapResource, Result};
 
 /// What the files of one open dataset share.
 #[derive(Debug)]
@@ -133,6 +134,15 @@ impl DataFile {
     pub(crate) fn mapped(&self) -> Option<&Arc<MappedFile>> {
         let map = || MappedFile::of(&self.index, &self.path, self.context.options.checksums, self.context.pass());
         get_or_make(&self.mapped, || map().map(Arc::new)).as_ref()
+    }
+
+    pub(crate) fn is_cached(&self, span: Range<u64>) -> bool {
+        self.index.object.is_cached(span)
+    }
+
+    /// See [`Object::map_untouched`](crate::store::Object::map_untouched).
+    pub(crate) fn map_untouched(&self, span: Range<u64>) -> Option<MmapResource> {
+        self.index.object.map_untouched(span)
     }
 
     /// Looks at a file that lends views, so that it lends no more once it has been edited.

@@ -251,13 +251,19 @@ impl<'a> SegmentReader<'a> {
         Ok(Some(mapped.view(segment, range)))
     }
 
-    /// Appends the checksums of a segment's blocks, for whoever verifies them later, where they are used.
-    pub(crate) fn checksums(file: &DataFile, segment: &Segment, checksums: &mut Vec<u32>) -> Result<()> {
-        let start = checksums.len();
-        checksums.resize(start + segment.len().div_ceil(file.block_bytes()), 0);
-        if segment.is_empty() {
+    /// Appends the checksums of some whole blocks of a segment, for whoever verifies them later, where they are used.
+    pub(crate) fn checksums(
+        file: &DataFile,
+        segment: &Segment,
+        blocks: Range<usize>,
+        checksums: &mut Vec<u32>,
+    ) -> Result<()> {
+        if blocks.is_empty() {
             return Ok(());
         }
-        file.index.block_checksums(segment.first_block, &mut checksums[start..]).in_file(file.path())
+        let start = checksums.len();
+        checksums.resize(start + blocks.len().div_ceil(file.block_bytes()), 0);
+        let first = segment.first_block + (blocks.start / file.block_bytes()) as u64;
+        file.index.block_checksums(first, &mut checksums[start..]).in_file(file.path())
     }
 }

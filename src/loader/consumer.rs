@@ -3,11 +3,11 @@
 use std::collections::VecDeque;
 use std::fmt;
 use std::iter::FusedIterator;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use super::assembly::{self, Assemblers, Destination};
-use super::budget::{Allowance, Holding, Plan};
+use super::assembly::{self, BatchMaker, Destination, Round};
+use super::budget::{Allowance, Holding, Plan, Slots};
 use super::options::LoaderOptions;
 use super::schedule::Pipeline;
 use super::source::Source;
@@ -16,11 +16,9 @@ use super::window::{Everything, Picks, Window};
 #[cfg(feature = "cuda")]
 use crate::cuda::Device;
 use crate::dataset::{ContentId, Dataset};
-use crate::error::{InFile, ensure};
+use crate::error::{InFile, ensure, err};
 use crate::parallel::Process;
-use crate::resource::{Arena, list_for};
-use crate::store::Reuse;
-use crate::table::Access;
+use crate::resource::Arena;
 use crate::{Batch, Error, Host, Result, Space};
 
 /// One rank's batches of a dataset, epoch after epoch.
@@ -34,8 +32,8 @@ pub struct Loader<S: Space = Host> {
     pipeline: Option<Pipeline<S>>,
     /// The rows of a window that holds them all, which outlast the threads but not a fork.
     everything: Option<(Arc<Everything>, Process)>,
-    /// For [`take`](Self::take).
-    assemblers: Option<Assemblers<S>>,
+    /// For [`take`](Self::take). The mutex is never locked: it only lets the loader be shared between threads.
+    maker: Option<Mutex<BatchMaker<S>>>,
     source: Arc<Source>,
     options: LoaderOptions,
     destination: Destination<S>,
@@ -56,6 +54,12 @@ pub struct Stats {
     pub rows: u64,
     /// Bytes read from files or copied from their mappings, including what is read ahead.
     pub bytes_read: u64,
+    /// Bytes that went to a device straight from the pinned page cache, and were verified there.
+    pub bytes_direct: u64,
+    /// Bytes that went to a device through buffers that the host filled.
+    pub bytes_staged: u64,
+    /// Bytes of the dataset's files that are pinned now.
+    pub bytes_pinned: u64,
     /// Time that the caller spent waiting for batches.
     pub waited: Duration,
 }
@@ -79,7 +83,7 @@ impl Loader<Device> {
     /// dropped: if your own kernels may still be reading it then, give them views from
     /// [`lend_to`](crate::RefResourceView::lend_to). The memory budget bounds the host and the device each by itself.
     pub fn on_device(dataset: &Dataset, options: &LoaderOptions, device: Device) -> Result<Self> {
-        Self::delivering(dataset, options, |_| Ok(assembly::on_device(device)))
+        Self::delivering(dataset, options, |source| Ok(assembly::on_device(source, options, device)))
     }
 
     /// As [`on_device`](Self::on_device), but first copies the chosen columns' values to the device, where they stay.
@@ -88,6 +92,11 @@ impl Loader<Device> {
     /// Those values are outside the memory budget. Fails with [`OutOfMemory`](crate::ErrorKind::OutOfMemory) if the
     /// device has no room for them.
     pub fn resident_on(dataset: &Dataset, options: &LoaderOptions, device: Device) -> Result<Self> {
+        ensure!(
+            options.transform.is_none(),
+            InvalidArgument,
+            "a transform runs on the host, so its rows cannot be resident"
+        );
         Self::delivering(dataset, options, |source| assembly::resident_on(source, options, device))
     }
 }
@@ -120,7 +129,7 @@ impl<S: Space> Loader<S> {
             Ok::<_, Error>(Self {
                 pipeline: None,
                 everything: None,
-                assemblers: None,
+                maker: None,
                 source,
                 options: options.clone(),
                 destination,
@@ -195,7 +204,7 @@ impl<S: Space> Loader<S> {
         let window = match (&self.plan.holding, &self.destination.resident) {
             (_, Some((resident, _))) => Window::Everything(Arc::clone(resident)),
             (Holding::Nothing, None) => Window::Table,
-            (Holding::Pieces(slots), None) => Window::Slots(Arena::new(slots.count, slots.bytes)?),
+            (Holding::Pieces(slots), None) => self.slots(slots)?,
             (Holding::Everything, None) => {
                 let kept = self.everything.take().filter(|(_, process)| !process.has_forked());
                 let kept = kept.unwrap_or_else(|| (Arc::new(Everything::new(&self.source)), Process::current()));
@@ -203,6 +212,14 @@ impl<S: Space> Loader<S> {
             }
         };
         Pipeline::start(&self.source, &self.plan, window, &self.destination, &self.state)
+    }
+
+    fn slots(&self, slots: &Slots) -> Result<Window> {
+        #[cfg(feature = "cuda")]
+        if let Some((is_sent, link)) = slots.is_sent.as_ref().zip(self.destination.link.as_ref()) {
+            return Window::on_device(link, slots, is_sent, self.plan.readers);
+        }
+        Arena::new(slots.count, slots.bytes).map(Window::Slots)
     }
 
     /// The rows, or token windows, with these numbers, as a batch like any other: padded, converted and on the device
@@ -215,29 +232,26 @@ impl<S: Space> Loader<S> {
     }
 
     fn take_rows(&mut self, rows: &[u64]) -> Result<Batch<S>> {
-        let Self { source, plan, destination, assemblers, .. } = self;
+        let Self { source, plan, destination, maker, state, .. } = self;
         if let Some(row) = rows.iter().find(|&&row| row >= source.rows) {
-            return Err(crate::error::err!(OutOfBounds, "row {row} is out of bounds for {} rows", source.rows));
+            return Err(err!(OutOfBounds, "row {row} is out of bounds for {} rows", source.rows));
         }
-        let mut own_rows = list_for(rows.len())?;
-        own_rows.extend_from_slice(rows);
-        let picks = Picks::of_rows(own_rows);
-        let window =
-            destination.resident.as_ref().map_or(Window::Table, |(rows, _)| Window::Everything(Arc::clone(rows)));
-        let assemblers = assemblers.get_or_insert_with(|| (destination.open)(plan.batch_bytes.saturating_mul(2), 1));
-        let mut assembler = assemblers()?;
+        let resident = destination.resident.as_ref();
+        let window = &resident.map_or(Window::Table, |(rows, _)| Window::Everything(Arc::clone(rows)));
+        let maker = match maker {
+            Some(maker) => maker.get_mut().unwrap_or_else(PoisonError::into_inner),
+            None => {
+                let assemblers = (destination.open)(plan.batch_bytes.saturating_mul(2), 1);
+                let made = BatchMaker::new(source, &assemblers, plan.batch_bytes)?;
+                maker.insert(Mutex::new(made)).get_mut().unwrap_or_else(PoisonError::into_inner)
+            }
+        };
         source.table.count_scattered(rows.len() as u64);
-        let mut fetch = source.fetch(Access::Scatter, Reuse::Again).threads(plan.readers);
-        let batch = fetch.confirmed(|fetch| {
-            let added = window.draw(source, &picks, fetch, &mut Allowance::unlimited(), |draw, allowance| {
-                assembler.add(&source.selection, draw, allowance)
-            });
-            let mut batches = VecDeque::new();
-            assembler.finish(&mut batches).and(added)?;
-            Ok(batches.pop_front().expect("one batch was started"))
-        });
-        source.count(fetch.tally);
-        batch
+        let labels = source.transform.as_ref().map_or(Vec::new(), |_| [&[state.epoch], rows].concat());
+        let round = Round { source, window, threads: plan.readers, seed: state.seed, labels: &labels };
+        let mut batches = VecDeque::new();
+        maker.make(&round, [rows].into_iter().map(Picks::of_rows), &mut Allowance::unlimited(), &mut batches)?;
+        Ok(batches.pop_front().expect("one batch was made"))
     }
 
     /// The present epoch, counted from 0.
@@ -308,7 +322,13 @@ impl<S: Space> Loader<S> {
 
     /// Counters that tell whether loading is the bottleneck.
     pub fn stats(&self) -> Stats {
-        Stats { bytes_read: self.source.bytes_read(), ..self.stats }
+        let stats = Stats { bytes_read: self.source.bytes_read(), ..self.stats };
+        #[cfg(feature = "cuda")]
+        if let Some(link) = &self.destination.link {
+            let (bytes_direct, bytes_staged) = link.routes.bytes();
+            return Stats { bytes_direct, bytes_staged, bytes_pinned: link.pins.pinned_bytes(), ..stats };
+        }
+        stats
     }
 }
 

@@ -35,6 +35,7 @@ mod schedule;
 mod selection;
 mod source;
 mod state;
+mod transform;
 mod window;
 
 pub use consumer::{Batches, Loader, Stats};

@@ -2,9 +2,10 @@
 
 use super::order::{LastBatch, Shuffle};
 use super::state::{MAX_CHUNK_BYTES, MAX_LANES, State};
+use super::transform::Transform;
 use crate::compute::Scaling;
 use crate::error::ensure;
-use crate::{Array, DType, Element, Progress, Result};
+use crate::{Array, Batch, DType, Element, Progress, Result};
 
 const MAX_THREADS: usize = 1024;
 const MAX_GLOBAL_BATCH: u64 = 1 << 48;
@@ -74,6 +75,10 @@ pub struct LoaderOptions {
     pub(super) row_numbers: bool,
     pub(super) state: Option<State>,
     pub(super) progress: Progress,
+    pub(super) transform: Option<Transform>,
+    pub(super) pin_cache: Option<u64>,
+    /// Whether the user set the memory budget.
+    pub(super) has_own_budget: bool,
 }
 
 impl LoaderOptions {
@@ -97,6 +102,9 @@ impl LoaderOptions {
             row_numbers: false,
             state: None,
             progress: Progress::new(),
+            transform: None,
+            pin_cache: None,
+            has_own_budget: false,
         }
     }
 
@@ -135,7 +143,7 @@ impl LoaderOptions {
     /// It sets the default [chunk size](Self::chunk_bytes), so all ranks must share it or set that.
     #[must_use]
     pub fn memory_budget(self, bytes: usize) -> Self {
-        Self { memory_budget: bytes, ..self }
+        Self { memory_budget: bytes, has_own_budget: true, ..self }
     }
 
     /// The most bytes in a chunk of the window shuffle, which is part of the row order. Default: the budget over 512,
@@ -152,7 +160,7 @@ impl LoaderOptions {
         Self { lanes, ..self }
     }
 
-    /// The most threads that assemble batches. Default: one for each core, up to 16, or 4 for a resident dataset.
+    /// The most threads that assemble batches. Default: one for each core, up to 16; from 3 to 6 if a device gathers.
     #[must_use]
     pub fn threads(self, threads: usize) -> Self {
         Self { threads: Some(threads), ..self }
@@ -186,6 +194,25 @@ impl LoaderOptions {
     #[must_use]
     pub fn row_numbers(self, row_numbers: bool) -> Self {
         Self { row_numbers, ..self }
+    }
+
+    /// Runs `transform(batch, seed)` on each batch, ahead of its turn and on several threads at once. It runs on the
+    /// host, after padding and conversion, and a device loader uploads what it returns. Order and state are as without
+    /// it, and its error or panic reaches the caller at that batch.
+    ///
+    /// Take all randomness from `seed`, which depends only on the loader's seed, the epoch, the position and the rank.
+    /// A resumed run then gets the same batches as an unbroken one.
+    #[must_use]
+    pub fn transform(self, transform: impl Fn(Batch, u64) -> Result<Batch> + Send + Sync + 'static) -> Self {
+        Self { transform: Some(Transform::new(transform)), ..self }
+    }
+
+    /// The most bytes of the page cache that the process may pin, so that chunks cross the bus straight from there; 0
+    /// turns that off. Pinned pages cannot be reclaimed. By default a device loader pins its files if they are cached
+    /// already, and fit a quarter of the process's memory, half of what is available, and any budget that was set.
+    #[must_use]
+    pub fn pin_cache(self, bytes: u64) -> Self {
+        Self { pin_cache: Some(bytes), ..self }
     }
 
     /// Starts from a saved state, as [`Loader::restore`](super::Loader::restore) does.

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
 use super::options::LoaderOptions;
 use super::selection::Selection;
+use super::transform::Transform;
 use crate::file::Tally;
 use crate::resource::Pool;
 use crate::store::Reuse;
@@ -26,6 +27,8 @@ pub(super) struct Source {
     pub(super) selection: Selection,
     /// Whether the user chose to read from mappings.
     pub(super) prefers_mappings: bool,
+    pub(super) transform: Option<Transform>,
+    stored_bytes: u64,
     scratch: Pool,
     bytes_read: AtomicU64,
     /// How many large reads in a row the page cache has served, up to [`CACHED_STREAK`].
@@ -49,6 +52,8 @@ impl Source {
             table,
             selection,
             prefers_mappings: dataset.lends_views(),
+            transform: options.transform.clone(),
+            stored_bytes: dataset.stored_bytes(),
             scratch: Pool::host(idle_scratch_bytes(options.memory_budget as u64) as usize),
             bytes_read: AtomicU64::new(0),
             cached_streak: AtomicU32::new(0),
@@ -78,6 +83,21 @@ impl Source {
     /// The masks, offsets and values of the units, whether stored or not.
     pub(super) fn buffers(&self) -> u64 {
         self.table.columns().iter().map(|column| 2 * (column.field.depth as u64 + 1)).sum()
+    }
+
+    #[cfg(feature = "cuda")]
+    pub(super) fn pin_rule(&self, options: &LoaderOptions) -> crate::upload::PinRule {
+        // Files are pinned whole, which is too much for a few of their columns.
+        let is_most = self.bytes_of(self.rows) >= self.stored_bytes / 2;
+        crate::upload::PinRule {
+            pin_cache: options.pin_cache,
+            memory_budget: options.has_own_budget.then_some(options.memory_budget as u64),
+            wanted_bytes: if is_most { self.stored_bytes } else { u64::MAX },
+        }
+    }
+
+    pub(super) fn scratch(&self) -> &Pool {
+        &self.scratch
     }
 
     /// Pass the job's tally to [`count`](Self::count) at its end.

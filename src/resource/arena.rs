@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use super::{MallocResource, Resource};
+use super::{Location, MallocResource, Resource};
 use crate::error::err;
 use crate::parallel::CacheLock;
 use crate::{Result, sys};
@@ -14,7 +14,7 @@ use crate::{Result, sys};
 /// It is a hard bound on memory: a slot is resident only once touched, and none is ever added.
 #[derive(Debug)]
 pub(crate) struct Arena {
-    memory: MallocResource,
+    memory: Arc<dyn Resource>,
     slot_bytes: usize,
     slots: CacheLock<Slots>,
 }
@@ -28,11 +28,30 @@ struct Slots {
 impl Arena {
     /// The first slot is aligned for direct I/O, and so are the others if `slot_bytes` is.
     pub(crate) fn new(count: usize, slot_bytes: usize) -> Result<Arc<Self>> {
+        Self::with(count, slot_bytes, |len| MallocResource::zeroed_aligned(len, sys::DIRECT_ALIGNMENT))
+    }
+
+    /// In the memory that `allocate` makes, which must be exclusive.
+    pub(crate) fn with<R: Resource>(
+        count: usize,
+        slot_bytes: usize,
+        allocate: impl FnOnce(usize) -> Result<R>,
+    ) -> Result<Arc<Self>> {
         let byte_len = count.checked_mul(slot_bytes);
         let byte_len = byte_len.ok_or_else(|| err!(OutOfMemory, "cannot allocate {count} times {slot_bytes} bytes"))?;
-        let memory = MallocResource::zeroed_aligned(byte_len, sys::DIRECT_ALIGNMENT)?;
+        let memory = Arc::new(allocate(byte_len)?);
+        assert!(memory.is_exclusive() && memory.byte_len() == byte_len, "an arena needs memory of its own");
         let slots = CacheLock::new(Slots { taken: vec![false; count], free: count });
         Ok(Arc::new(Self { memory, slot_bytes, slots }))
+    }
+
+    /// All the slots, for keeping them alive and telling their addresses from others. Make no view of it.
+    pub(crate) fn memory(&self) -> &Arc<dyn Resource> {
+        &self.memory
+    }
+
+    pub(crate) fn slot_bytes(&self) -> usize {
+        self.slot_bytes
     }
 
     pub(crate) fn slots(&self) -> usize {
@@ -59,12 +78,15 @@ struct Lease {
     slots: Range<usize>,
 }
 
-// SAFETY: the slots lie in the arena's zeroed, writable memory, which the `Arc` keeps alive and which is never resized
+// SAFETY: the slots lie in the arena's writable memory, which the `Arc` keeps alive and which is never resized
 // or reached except through leases. They stay marked as taken until the drop, so no other lease covers them.
 unsafe impl Resource for Lease {
     fn as_ptr(&self) -> NonNull<u8> {
-        // SAFETY: the slot's index is below the count that `Arena::new` allocated.
-        unsafe { self.arena.memory.as_ptr().add(self.slots.start * self.arena.slot_bytes) }
+        self.arena.memory.as_ptr().map_addr(|start| start.saturating_add(self.slots.start * self.arena.slot_bytes))
+    }
+
+    fn location(&self) -> Location {
+        self.arena.memory.location()
     }
 
     fn byte_len(&self) -> usize {

@@ -84,6 +84,12 @@ impl MmapResource {
         Some(resource)
     }
 
+    /// Maps a range of a file that may change or shrink, for a device to copy from. The host must never read it.
+    pub(crate) fn untouched(file: &File, span: Range<u64>) -> Result<Self> {
+        // SAFETY: only a copy engine reads the bytes, from pinned pages, and what it copied is verified.
+        unsafe { Self::from_file(file, span.start, (span.end - span.start) as usize) }
+    }
+
     /// Whether a bus error has turned a guarded mapping to zeros.
     pub(crate) fn was_struck(&self) -> bool {
         self.guard.as_ref().is_some_and(sys::BusGuard::was_struck)

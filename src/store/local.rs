@@ -80,7 +80,7 @@ impl Object for LocalFile {
         let is_large = sample.end - sample.start >= SMALLEST_DIRECT_READ;
         match self.store.mode {
             IoMode::Direct => DIRECT,
-            IoMode::Auto if reuse == Reuse::Once && is_large => match self.is_cached(sample) {
+            IoMode::Auto if reuse == Reuse::Once && is_large => match self.is_in_page_cache(sample) {
                 true => Route { is_cached: true, ..Route::BUFFERED },
                 false if self.should_warm_cache(bytes) || self.direct().is_none() => Route::BUFFERED,
                 false => DIRECT,
@@ -103,6 +103,14 @@ impl Object for LocalFile {
             IoMode::Read | IoMode::Direct => None,
         }
     }
+
+    fn is_cached(&self, span: Range<u64>) -> bool {
+        self.mapping().is_some() && self.is_in_page_cache(span)
+    }
+
+    fn map_untouched(&self, span: Range<u64>) -> Option<MmapResource> {
+        self.mapping().and_then(|_| MmapResource::untouched(&self.file, span).ok())
+    }
 }
 
 impl LocalFile {
@@ -121,7 +129,7 @@ impl LocalFile {
     }
 
     /// Linux tells a user who may not write the file that all of its mapping is cached, so a read confirms that.
-    fn is_cached(&self, span: Range<u64>) -> bool {
+    fn is_in_page_cache(&self, span: Range<u64>) -> bool {
         let pages = span.start as usize..span.end as usize;
         self.mapped().is_none_or(|mapping| mapping.resource().is_cached(pages))
             && !sys::read_would_wait(&self.file, span.start.midpoint(span.end))

@@ -7,7 +7,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::mapping::Mapping;
-use crate::Result;
+use crate::{MmapResource, Result};
 
 /// A place that keeps the files of one dataset.
 pub(crate) trait Store: Debug + Send + Sync {
@@ -27,6 +27,12 @@ pub(crate) trait Object: Debug + Send + Sync {
 
     /// All its bytes in memory, if the mode allows that and the store can do it safely.
     fn mapping(&self) -> Option<&Arc<Mapping>>;
+
+    /// Whether a span is in memory, where a [`mapping`](Self::mapping) would find it.
+    fn is_cached(&self, span: Range<u64>) -> bool;
+
+    /// A new mapping of a span that starts at a multiple of the page size, which the host must never read.
+    fn map_untouched(&self, span: Range<u64>) -> Option<MmapResource>;
 
     /// Fills `target`, for the few bytes that describe the file.
     fn read_small(&self, offset: u64, target: &mut [u8]) -> Result<()> {

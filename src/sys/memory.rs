@@ -17,6 +17,13 @@ pub(crate) fn memory_bytes() -> u64 {
     BYTES.load(Relaxed)
 }
 
+/// What the machine could give without swapping, by the kernel's estimate. The page cache counts as free.
+pub(crate) fn available_bytes() -> u64 {
+    let text = std::fs::read_to_string("/proc/meminfo").unwrap_or_default();
+    let kib = text.lines().find_map(|line| line.strip_prefix("MemAvailable:")?.split_whitespace().next()?.parse().ok());
+    kib.unwrap_or(0u64).saturating_mul(1024)
+}
+
 fn physical_bytes() -> u64 {
     // SAFETY: `sysconf` has no preconditions.
     let ask = |name| unsafe { libc::sysconf(name) }.max(0) as u64;

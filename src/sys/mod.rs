@@ -17,7 +17,7 @@ pub(crate) use fork_gate::between_forks;
 #[cfg(target_os = "linux")]
 mod memory;
 #[cfg(target_os = "linux")]
-pub(crate) use memory::memory_bytes;
+pub(crate) use memory::{available_bytes, memory_bytes};
 
 #[cfg(not(target_os = "linux"))]
 mod no_hints;

@@ -67,3 +67,7 @@ impl BusGuard {
         match *self {}
     }
 }
+
+pub(crate) fn available_bytes() -> u64 {
+    0
+}

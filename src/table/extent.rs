@@ -60,6 +60,10 @@ impl Extent<'_> {
         }
     }
 
+    pub(crate) fn is_on_device(&self) -> bool {
+        matches!(self, Self::Device(_))
+    }
+
     /// Some of the bytes; at least one.
     #[inline]
     pub(crate) fn slice(&self, range: Range<usize>) -> Self {
@@ -108,5 +112,14 @@ impl<'a> Extents<'a> {
                 extent.slice(bytes.start.saturating_sub(start)..extent.len().min(bytes.end - start))
             })
             .collect()
+    }
+}
+
+/// Where a buffer would start in the file if all of it lay around its longest extent.
+pub(crate) fn offset_in_file(extents: &[Extent<'_>]) -> usize {
+    let longest = (0..extents.len()).max_by_key(|&index| extents[index].len());
+    match longest.map(|index| (&extents[index], bytes_in(&extents[..index]))) {
+        Some((Extent::Stored(stored), before)) => (stored.offset() as usize).wrapping_sub(before),
+        _ => 0,
     }
 }

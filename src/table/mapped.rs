@@ -117,7 +117,7 @@ impl MappedPage {
         let mut checksums = Vec::new();
         let with_checksums = |segment: Segment| {
             let start = checksums.len();
-            SegmentReader::checksums(&file, &segment, &mut checksums).map(|()| (segment, start))
+            SegmentReader::checksums(&file, &segment, 0..segment.len(), &mut checksums).map(|()| (segment, start))
         };
         let segments = pages.open(file_number, &file, &file.page(number)?)?.segments;
         let segments = segments.into_iter().map(with_checksums).collect::<Result<_>>()?;

@@ -19,7 +19,7 @@ mod walk;
 mod windows;
 
 pub(crate) use batch::{locate_all, read_batch};
-pub(crate) use extent::{Extent, Extents, FileSet, StoredExtent, bytes_in, repeated};
+pub(crate) use extent::{Extent, Extents, FileSet, StoredExtent, bytes_in, offset_in_file, repeated};
 pub(crate) use fetch::{Access, Fetch};
 pub(crate) use interface::{Cadence, Sizes, Table, Visit, level_bytes, runs_of};
 pub(crate) use stored::Stored;

@@ -18,7 +18,7 @@ use crate::common;
 use crate::process::{Usage, alone};
 
 /// Some tests fill the device, measure its memory or hold it up, so all take turns.
-fn turn() -> MutexGuard<'static, ()> {
+pub fn turn() -> MutexGuard<'static, ()> {
     static TURN: Mutex<()> = Mutex::new(());
     TURN.lock().unwrap_or_else(PoisonError::into_inner)
 }

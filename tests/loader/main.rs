@@ -10,6 +10,8 @@ mod files;
 mod forms;
 #[cfg(all(feature = "cuda", target_os = "linux"))]
 mod gpu;
+#[cfg(all(feature = "cuda", target_os = "linux"))]
+mod gpu_window;
 mod limits;
 mod manners;
 mod order;
@@ -18,3 +20,4 @@ mod pinned;
 mod process;
 mod reference;
 mod state;
+mod transform;

@@ -72,6 +72,10 @@ fn dtype_of(&Tensor { code, bits, lanes, .. }: &Tensor) -> PyResult<DType> {
 fn location_of(tensor: &Tensor) -> PyResult<Location> {
     match tensor.device_type {
         CPU | CUDA_HOST => Ok(Location::Host),
+        // DLPack gives all managed memory the device id 0.
+        CUDA_MANAGED if !tensor.data.is_null() => {
+            Ok(Location::Cuda(Device::holding(tensor.data.addr() as u64).or_raise()?.ordinal()))
+        }
         CUDA | CUDA_MANAGED => Ok(Location::Cuda(tensor.device_id as u32)),
         other => {
             Err(PyTypeError::new_err(format!("DLPack device type {other} is neither CPU nor CUDA; copy it first")))

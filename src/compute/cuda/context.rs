@@ -22,6 +22,7 @@ pub(super) enum Module {
     Select,
     Gather,
     Convert,
+    Lists,
 }
 
 impl Module {
@@ -30,7 +31,13 @@ impl Module {
             Self::Select => concat!(include_str!("kernels/select.ptx"), "\0"),
             Self::Gather => concat!(include_str!("kernels/gather.ptx"), "\0"),
             Self::Convert => concat!(include_str!("kernels/convert.ptx"), "\0"),
+            Self::Lists => concat!(include_str!("kernels/lists.ptx"), "\0"),
         }
+    }
+
+    /// The compute capability that `scripts/build-ptx` builds it for.
+    fn oldest_major(self) -> i32 {
+        if self == Self::Lists { 5 } else { 7 }
     }
 }
 
@@ -148,7 +155,12 @@ impl Context {
 
     fn load(&self, module: Module) -> Result<sys::CUmodule> {
         let major = self.device.attribute(sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
-        ensure!(major >= 7, Unsupported, "the kernels need compute capability 7.0; this device has {major}.x");
+        let oldest = module.oldest_major();
+        ensure!(
+            major >= oldest,
+            Unsupported,
+            "these kernels need compute capability {oldest}.0; this device has {major}.x"
+        );
         let mut handle = ptr::null_mut();
         // SAFETY: the text ends with a NUL, and the call writes one handle.
         check(unsafe { sys::cuModuleLoadData(&mut handle, module.ptx().as_ptr().cast()) }, "loading the kernels")?;

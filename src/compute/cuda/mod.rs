@@ -5,13 +5,18 @@ macro_rules! arguments {
     ($($argument:expr),+) => { &[$(&$argument as &dyn $crate::compute::cuda::context::Argument),+] };
 }
 
+mod arrivals;
 mod context;
 mod job;
+mod list;
+mod moves;
 mod queue;
 mod select;
 
+pub(crate) use arrivals::{Arrivals, Dock};
 use context::Context;
 use job::{Job, common_unit};
+pub(crate) use moves::Moves;
 pub(crate) use queue::Queue;
 
 use super::backend::{Backend, FixedRows, Indices, Items, Spans, Stencil, Target};

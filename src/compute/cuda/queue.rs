@@ -4,10 +4,9 @@ use std::sync::Arc;
 
 use super::job::Job;
 use crate::compute::Scaling;
-use crate::compute::backend::{FixedRows, Indices, Spans};
 use crate::compute::conversion::Conversion;
 use crate::compute::engine::{presence_in, with_converted};
-use crate::cuda::{Device, Event, Stream, sys};
+use crate::cuda::{Device, Event, Stream};
 use crate::error::ensure;
 use crate::{Array, Column, DType, Element, RefResourceView, RefResourceViewMut, Resource, Result, Space};
 
@@ -32,57 +31,6 @@ impl Queue {
     /// Names the column in the errors that [`Queued::wait`] gives for later operations.
     pub(crate) fn in_column(&mut self, name: &str) {
         self.job.column = Some(name.to_owned());
-    }
-
-    /// Copies host bytes, which must be pinned for the call not to block.
-    pub(crate) fn upload(&mut self, from: &RefResourceView<u8>, out: Buffer) -> Result<Bytes> {
-        self.hold(from);
-        let out = self.claim(out, from.len(), 1)?;
-        self.job.check_device(&[(&out).into()])?;
-        if !from.is_empty() {
-            let to = out.as_ptr().addr() as u64;
-            // SAFETY: both buffers have this length and are held, and `out` was exclusive.
-            let call = |stream| unsafe { sys::cuMemcpyHtoDAsync_v2(to, from.as_ptr().cast(), from.len(), stream) };
-            self.job.queue("copying to the device", call)?;
-        }
-        Ok(out)
-    }
-
-    /// Gathers the `row_bytes` bytes at `index * stride` for each index. Rows may overlap.
-    pub(crate) fn gather_rows(
-        &mut self,
-        values: &Bytes,
-        stride: usize,
-        row_bytes: usize,
-        indices: &RefResourceView<u64, Device>,
-        out: Buffer,
-    ) -> Result<Bytes> {
-        self.hold(values);
-        self.hold(indices);
-        let out = self.claim(out, indices.len(), row_bytes)?;
-        let count = values.len().checked_sub(row_bytes).map_or(0, |last| last / stride.max(1) + 1);
-        let rows = FixedRows { bytes: values.into(), count, stride, row_bytes };
-        self.job.gather_rows(rows, Indices::unsigned(crate::compute::Input::from(indices).bytes()), (&out).into())?;
-        Ok(out)
-    }
-
-    /// Copies the items from `starts[i]` on to `offsets[i]..offsets[i + 1]`. The offsets run from 0 to `items`.
-    pub(crate) fn gather_spans(
-        &mut self,
-        values: &Bytes,
-        item_bytes: usize,
-        starts: &RefResourceView<u64, Device>,
-        offsets: &RefResourceView<u64, Device>,
-        items: usize,
-        out: Buffer,
-    ) -> Result<Bytes> {
-        self.hold(values);
-        self.hold(starts);
-        self.hold(offsets);
-        let out = self.claim(out, items, item_bytes)?;
-        let spans = Spans { starts: starts.into(), offsets: offsets.into() };
-        self.job.gather_spans(values.into(), item_bytes, spans, (&out).into())?;
-        Ok(out)
     }
 
     /// As [`Compute::convert_column`](crate::compute::Compute::convert_column).

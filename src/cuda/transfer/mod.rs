@@ -13,5 +13,5 @@ pub use options::{TransferOptions, Transferred};
 
 pub(crate) use file::ranges_to_device;
 pub(crate) use lane::{download_in_order, upload, upload_new};
-pub(crate) use parts::{carve, padded};
+pub(crate) use parts::{allocate_parts, carve};
 pub(crate) use pipeline::Chunk;

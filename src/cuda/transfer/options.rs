@@ -12,11 +12,18 @@ pub struct TransferOptions {
     pub(crate) threads: usize,
     pub(crate) stream: Option<Stream>,
     pub(crate) progress: Progress,
+    pub(crate) pin_cache: Option<u64>,
 }
 
 impl Default for TransferOptions {
     fn default() -> Self {
-        Self { staging_bytes: 2 << 20, threads: cores().clamp(4, 12), stream: None, progress: Progress::new() }
+        Self {
+            staging_bytes: 2 << 20,
+            threads: cores().clamp(4, 12),
+            stream: None,
+            progress: Progress::new(),
+            pin_cache: None,
+        }
     }
 }
 
@@ -50,6 +57,14 @@ impl TransferOptions {
     #[must_use]
     pub fn progress(self, progress: &Progress) -> Self {
         Self { progress: progress.clone(), ..self }
+    }
+
+    /// The most bytes of the page cache that the process may pin, so that a dataset's arrays cross the bus straight
+    /// from there; 0 turns that off. By default all that a large transfer reads is pinned while it runs, if that fits
+    /// a quarter of the process's memory and half of what is available.
+    #[must_use]
+    pub fn pin_cache(self, bytes: u64) -> Self {
+        Self { pin_cache: Some(bytes), ..self }
     }
 
     pub(crate) fn check(&self, device: Device) -> Result<()> {

@@ -15,7 +15,7 @@ const PART_ALIGNMENT: usize = 256;
 const SHARED_BYTES: usize = 256 << 20;
 
 /// Buffers of these lengths, with arbitrary contents that the caller overwrites.
-pub(super) fn allocate_parts(device: Device, mut lens: &[usize]) -> Result<Vec<RefResourceViewMut<u8, Device>>> {
+pub(crate) fn allocate_parts(device: Device, mut lens: &[usize]) -> Result<Vec<RefResourceViewMut<u8, Device>>> {
     let mut parts = Vec::with_capacity(lens.len());
     while !lens.is_empty() {
         let mut total = 0usize;
@@ -48,7 +48,7 @@ pub(crate) fn carve(
     lens.iter().map(cut).collect()
 }
 
-pub(crate) fn padded(len: usize) -> usize {
+fn padded(len: usize) -> usize {
     len.checked_next_multiple_of(PART_ALIGNMENT).unwrap_or(usize::MAX)
 }
 

@@ -27,20 +27,15 @@ pub(super) trait Target {
         scaling: Scaling,
     ) -> Result<Column<Self::Space>>;
 
-    /// The values of chosen column number `index`, end to end.
-    fn values(
-        &mut self,
-        _index: usize,
-        extents: &[Extent<'_>],
-        fetch: &mut Fetch<'_>,
-    ) -> Result<RefResourceView<u8, Self::Space>> {
+    /// A column's values, end to end.
+    fn values(&mut self, extents: &[Extent<'_>], fetch: &mut Fetch<'_>) -> Result<RefResourceView<u8, Self::Space>> {
         let staged = fetch.buffer(extents, &mut |len| self.stage(len))?;
         self.place(staged)
     }
 
-    /// The fill of a padded column whose values are on the device, where they have the type of the fill already.
-    fn resident_filler(&self, _index: usize) -> Option<Extent<'static>> {
-        None
+    /// A copy of the filler of chosen column number `index`, beside that column's values.
+    fn filler_on_device(&mut self, _index: usize, _filler: &[u8]) -> Result<Extent<'static>> {
+        unreachable!("only a device's window has values on a device")
     }
 }
 
@@ -98,7 +93,7 @@ impl<T: Target> Assembly<'_, T> {
             let staged = fetch.buffer(&extents, &mut |len| self.target.stage(len))?;
             masks[level] = Some(self.target.place(staged)?.into_cast()?);
         }
-        let bytes = self.target.values(index, &located.values, fetch)?;
+        let bytes = self.target.values(&located.values, fetch)?;
         let values = field.values_over(bytes, located.items_at(field.depth, self.rows.len()))?;
         let offsets = located.offsets.into_iter().map(|offsets| self.target.place(offsets.into_bytes())?.into_cast());
         let offsets = offsets.collect::<Result<_>>()?;
@@ -118,9 +113,10 @@ impl<T: Target> Assembly<'_, T> {
         let kept = || padding::lengths(offsets).map(|len| len.min(width));
         let item_bytes = choice.gathered_item_bytes();
         let row_bytes = width.saturating_mul(item_bytes);
-        let resident_filler = self.target.resident_filler(index);
+        // Values on a device have the type of the fill already.
+        let is_on_device = located.values.iter().any(Extent::is_on_device);
         let converted;
-        let extents = match padded.convert_first.filter(|_| resident_filler.is_none()) {
+        let extents = match padded.convert_first.filter(|_| !is_on_device) {
             Some((to, scaling)) => {
                 converted = self.convert_lists(choice, located, width, (to, scaling), fetch)?;
                 let values = [Extent::Held(converted.values().bytes())];
@@ -128,12 +124,15 @@ impl<T: Target> Assembly<'_, T> {
                 padding::to_width(&values, kept().map(|len| len * item_bytes), row_bytes, Some(&filler))?
             }
             None => {
-                let filler = resident_filler.unwrap_or(Extent::Held(&padded.filler));
+                let filler = match is_on_device {
+                    true => self.target.filler_on_device(index, &padded.filler)?,
+                    false => Extent::Held(&padded.filler),
+                };
                 let list_bytes = padding::lengths(offsets).map(|len| len * item_bytes);
                 padding::to_width(&located.values, list_bytes, row_bytes, Some(&filler))?
             }
         };
-        let bytes = self.target.values(index, &extents, fetch)?;
+        let bytes = self.target.values(&extents, fetch)?;
         let shape = [&[self.rows.len(), width], choice.field.item_shape()].concat();
         let values = Array::from_bytes(bytes, choice.gathered_dtype(), &shape)?;
         let values = values.with_struct_name(choice.field.struct_name.clone());

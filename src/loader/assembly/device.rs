@@ -1,36 +1,54 @@
 //! Batches on a CUDA device.
 //!
-//! Each gatherer has a stream. It gathers into pinned memory, queues the copies and conversions, and waits for them
-//! only when its job is done, so that the bus and the kernels work while it and the other gatherers go on.
+//! A gatherer notes what each of a job's buffers is made of: ranges of the window on the device, and bytes that it has
+//! gathered on the host. One launch then fills them all, since on a busy device a launch waits for a gap.
 
-use std::collections::VecDeque;
+use std::collections::hash_map::Entry;
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
-use super::bundle::Bundler;
 use super::columns::{Target, assemble};
 use super::destination::{Assembler, Assemblers, Destination};
-use super::host;
-use super::pools::Pools;
-use super::resident::{self, ResidentColumn};
-use crate::compute::{Queue, Scaling};
-use crate::cuda::{Device, Stream};
+use super::outputs::Outputs;
+use super::resident;
+use crate::compute::{Moves, Queue, Scaling};
+use crate::cuda::{Device, Stream, device_pool, staging_pool};
 use crate::loader::budget::{Allowance, Pace, Side};
 use crate::loader::options::LoaderOptions;
 use crate::loader::selection::Selection;
 use crate::loader::source::Source;
-use crate::loader::window::Draw;
+use crate::loader::window::{Draw, Link};
+use crate::resource::Pool;
 use crate::table::{Extent, Fetch, bytes_in};
+use crate::upload::{Pins, Routes};
 use crate::{Batch, Column, DType, RefResourceView, RefResourceViewMut, Result};
 
-/// Jobs are long enough that waiting for the copies costs little, and have few buffers: the driver is slow to make them.
-const PACE: Pace = Pace { job_bytes: 4 << 20, most_steps_per_job: 16, ..host::PACE };
-/// Where the device does the gathering, threads only queue kernels, and more of them contend in the driver.
-const RESIDENT_PACE: Pace = Pace { job_bytes: 16 << 20, most_gatherers: 4, ..PACE };
-/// Jobs of at least this many batches cross the bus as one.
-const FEWEST_BUNDLED: u64 = 8;
+/// Jobs are long enough that a launch and the wait for it cost little.
+const PACE: Pace = Pace { job_bytes: 8 << 20, most_steps_per_job: 16, is_for_device: true };
+const RESIDENT_PACE: Pace = Pace { job_bytes: 16 << 20, ..PACE };
 
-pub(in crate::loader) fn on_device(device: Device) -> Destination<Device> {
-    destination(device, None)
+pub(in crate::loader) fn on_device(source: &Source, options: &LoaderOptions, device: Device) -> Destination<Device> {
+    let pins = Pins::new(device, source.pin_rule(options));
+    let link = Arc::new(Link { device, pins, routes: Routes::default() });
+    let own_link = Arc::clone(&link);
+    let open = Box::new(move |idle_bytes, steps_per_job| -> Assemblers<Device> {
+        let link = Arc::clone(&own_link);
+        let staging = staging_pool(device, idle_bytes);
+        let outputs = device_pool(device, idle_bytes);
+        Arc::new(move || {
+            let stream = Stream::urgent(device)?;
+            Ok(Box::new(DeviceAssembler {
+                moves: Moves::new(&stream),
+                stream,
+                link: Arc::clone(&link),
+                staging: staging.clone(),
+                outputs: Outputs::new(outputs.clone(), steps_per_job as usize),
+                fillers: HashMap::new(),
+                started: Vec::new(),
+            }))
+        })
+    });
+    Destination { open, resident: None, pace: PACE, link: Some(link) }
 }
 
 pub(in crate::loader) fn resident_on(
@@ -38,96 +56,96 @@ pub(in crate::loader) fn resident_on(
     options: &LoaderOptions,
     device: Device,
 ) -> Result<Destination<Device>> {
-    let (columns, window, host_bytes) = resident::upload(source, options, device)?;
-    Ok(Destination {
-        resident: Some((window, host_bytes)),
-        pace: RESIDENT_PACE,
-        ..destination(device, Some(columns.into()))
-    })
+    let destination = on_device(source, options, device);
+    let routes = &destination.link.as_ref().expect("a device has a link").routes;
+    let resident = Some(resident::upload(source, options, device, routes)?);
+    Ok(Destination { resident, pace: RESIDENT_PACE, ..destination })
 }
 
-fn destination(device: Device, resident: Option<Arc<[ResidentColumn]>>) -> Destination<Device> {
-    let open = Box::new(move |idle_bytes, steps_per_job| -> Assemblers<Device> {
-        let pools = Pools::new(device, idle_bytes);
-        let resident = resident.clone();
-        Arc::new(move || {
-            let stream = Stream::new(device)?;
-            if resident.is_none() && steps_per_job >= FEWEST_BUNDLED {
-                return Ok(Box::new(Bundler::new(stream, pools.clone())));
-            }
-            Ok(Box::new(DeviceAssembler {
-                started: Vec::new(),
-                stream,
-                pools: pools.clone(),
-                resident: resident.clone(),
-            }))
-        })
-    });
-    Destination { open, resident: None, pace: PACE }
-}
+/// A column's name, and what to convert it to.
+type Conversions = Vec<(Arc<str>, DType, Scaling)>;
 
 struct DeviceAssembler {
-    started: Vec<(Queue, Vec<Batch<Device>>)>,
+    moves: Moves,
     stream: Stream,
-    pools: Pools,
-    resident: Option<Arc<[ResidentColumn]>>,
+    link: Arc<Link>,
+    staging: Pool,
+    outputs: Outputs,
+    /// By column, the fill of those that are padded on the device.
+    fillers: HashMap<usize, RefResourceView<u8, Device>>,
+    /// In their stored types, and not yet filled.
+    started: Vec<(Batch<Device>, Conversions)>,
 }
 
 impl Assembler<Device> for DeviceAssembler {
     fn add(&mut self, selection: &Selection, draw: Draw<'_, '_>, allowance: &mut Allowance<'_>) -> Result<()> {
-        // A conversion may fail, and its error belongs to one batch.
-        if self.started.is_empty() || selection.columns.iter().any(|choice| choice.conversion.is_some()) {
-            self.started.push((Queue::new(&self.stream)?, Vec::new()));
-        }
-        let (queue, batches) = self.started.last_mut().expect("there is a queue now");
-        let mut target = DeviceTarget { queue, pools: &self.pools, resident: self.resident.as_deref(), allowance };
-        batches.push(assemble(selection, draw, &mut target)?);
+        draw.device_memory.iter().try_for_each(|memory| self.moves.allow(memory))?;
+        self.outputs.start_batch();
+        let mut target = DeviceTarget { assembler: self, allowance, conversions: Vec::new() };
+        let batch = assemble(selection, draw, &mut target)?;
+        let conversions = target.conversions;
+        self.started.push((batch, conversions));
+        Ok(())
+    }
+
+    fn adopt(&mut self, batch: Batch, allowance: &mut Allowance<'_>) -> Result<()> {
+        self.outputs.start_batch();
+        let mut target = DeviceTarget { assembler: self, allowance, conversions: Vec::new() };
+        let placed = batch.map_columns(batch.rows(), |column| {
+            let buffers: Vec<_> = column.buffers().map(|buffer| target.place(buffer)).collect::<Result<_>>()?;
+            column.with_buffers(&mut buffers.into_iter())
+        })?;
+        self.started.push((placed, Vec::new()));
         Ok(())
     }
 
     fn finish(&mut self, batches: &mut VecDeque<Batch<Device>>) -> Result<()> {
-        for (queue, started) in self.started.drain(..) {
-            batches.extend(queue.finish(started)?.wait()?);
+        let started = std::mem::take(&mut self.started);
+        self.moves.run()?;
+        if started.iter().all(|(_, conversions)| conversions.is_empty()) {
+            batches.extend(started.into_iter().map(|(batch, _)| batch));
+        } else if let Ok(converted) = self.convert(&started) {
+            batches.extend(converted);
+        } else {
+            // One by one, to get as far as the batch at fault.
+            for batch in started.chunks(1) {
+                batches.extend(self.convert(batch)?);
+            }
         }
         Ok(())
     }
 }
 
+impl DeviceAssembler {
+    fn convert(&self, batches: &[(Batch<Device>, Conversions)]) -> Result<Vec<Batch<Device>>> {
+        let mut queue = Queue::new(&self.stream)?;
+        let mut converted = Vec::new();
+        for (batch, conversions) in batches {
+            let mut columns: Vec<_> = batch.clone().into_columns().collect();
+            for (name, column) in &mut columns {
+                if let Some(&(_, to, scaling)) = conversions.iter().find(|(wanted, ..)| wanted == name) {
+                    let out = self.outputs.take_apart(column.values().len() * to.size())?;
+                    queue.in_column(name);
+                    *column = queue.convert_column(column, to, scaling, out)?;
+                }
+            }
+            converted.push(Batch::from_parts(batch.rows(), columns));
+        }
+        queue.finish(converted)?.wait()
+    }
+}
+
 struct DeviceTarget<'a, 'b> {
-    queue: &'a mut Queue,
-    pools: &'a Pools,
-    resident: Option<&'a [ResidentColumn]>,
+    assembler: &'a mut DeviceAssembler,
     allowance: &'a mut Allowance<'b>,
+    /// They follow the launch that fills the batch.
+    conversions: Conversions,
 }
 
 impl DeviceTarget<'_, '_> {
-    fn buffer(&mut self, len: usize) -> Result<RefResourceViewMut<u8, Device>> {
-        self.allowance.take(Side::Device, &self.pools.device, len)
-    }
-
-    fn upload(&mut self, numbers: impl ExactSizeIterator<Item = usize>) -> Result<RefResourceView<u64, Device>> {
-        let mut staged = self.stage(numbers.len() * size_of::<u64>())?.cast::<u64>()?;
-        staged.iter_mut().zip(numbers).for_each(|(place, number)| *place = number as u64);
-        self.place(staged.freeze().into_bytes())?.into_cast()
-    }
-
-    /// Queues the gathering of extents of a column that is on the device.
-    fn gather(&mut self, column: &ResidentColumn, extents: &[Extent<'_>]) -> Result<RefResourceView<u8, Device>> {
-        let out = self.buffer(bytes_in(extents))?;
-        let Some(first) = extents.first() else { return Ok(out.freeze()) };
-        let item_bytes = column.item_bytes;
-        let start_of =
-            |extent: &Extent<'_>| if let Extent::Device(range) = extent { range.start / item_bytes } else { 0 };
-        let starts = self.upload(extents.iter().map(start_of))?;
-        if extents.iter().all(|extent| extent.len() == first.len()) {
-            return self.queue.gather_rows(&column.bytes, item_bytes, first.len(), &starts, out);
-        }
-        let mut items = 0;
-        let offsets = self.upload((0..extents.len() + 1).map(|next| {
-            items += next.checked_sub(1).map_or(0, |last| extents[last].len() / item_bytes);
-            items
-        }))?;
-        self.queue.gather_spans(&column.bytes, item_bytes, &starts, &offsets, items, out)
+    fn start(&mut self, len: usize) -> Result<RefResourceView<u8, Device>> {
+        self.allowance.charge(Side::Device, len)?;
+        self.assembler.moves.start(self.assembler.outputs.take(len)?)
     }
 }
 
@@ -135,34 +153,53 @@ impl Target for DeviceTarget<'_, '_> {
     type Space = Device;
 
     fn stage(&mut self, len: usize) -> Result<RefResourceViewMut<u8>> {
-        self.allowance.take(Side::Host, &self.pools.staging, len)
+        self.allowance.take(Side::Host, &self.assembler.staging, len)
     }
 
     fn place(&mut self, staged: RefResourceView<u8>) -> Result<RefResourceView<u8, Device>> {
-        let out = self.buffer(staged.len())?;
-        self.queue.upload(&staged, out)
+        let placed = self.start(staged.len())?;
+        self.assembler.link.routes.count_staged(staged.len());
+        self.assembler.moves.push_buffer(staged);
+        Ok(placed)
     }
 
     fn convert(&mut self, name: &str, column: Column<Device>, to: DType, scaling: Scaling) -> Result<Column<Device>> {
-        let out = self.buffer(column.values().len().saturating_mul(to.size()))?;
-        self.queue.in_column(name);
-        self.queue.convert_column(&column, to, scaling, out)
+        self.allowance.charge(Side::Device, column.values().len().saturating_mul(to.size()))?;
+        self.conversions.push((name.into(), to, scaling));
+        Ok(column)
     }
 
-    fn values(
-        &mut self,
-        index: usize,
-        extents: &[Extent<'_>],
-        fetch: &mut Fetch<'_>,
-    ) -> Result<RefResourceView<u8, Device>> {
-        if let Some(columns) = self.resident {
-            return self.gather(&columns[index], extents);
+    fn values(&mut self, extents: &[Extent<'_>], fetch: &mut Fetch<'_>) -> Result<RefResourceView<u8, Device>> {
+        if !extents.iter().any(Extent::is_on_device) {
+            let staged = fetch.buffer(extents, &mut |len| self.stage(len))?;
+            return self.place(staged);
         }
-        let staged = fetch.buffer(extents, &mut |len| self.stage(len))?;
-        self.place(staged)
+        let values = self.start(bytes_in(extents))?;
+        for extent in extents {
+            match extent {
+                Extent::Device(range) => self.assembler.moves.push_range(range.clone()),
+                // Rows whose piece found no slot.
+                _ => {
+                    let staged = fetch.buffer(std::slice::from_ref(extent), &mut |len| self.stage(len))?;
+                    self.assembler.link.routes.count_staged(staged.len());
+                    self.assembler.moves.push_buffer(staged);
+                }
+            }
+        }
+        Ok(values)
     }
 
-    fn resident_filler(&self, index: usize) -> Option<Extent<'static>> {
-        self.resident.map(|columns| columns[index].fill.clone()).filter(|fill| !fill.is_empty()).map(Extent::Device)
+    fn filler_on_device(&mut self, index: usize, filler: &[u8]) -> Result<Extent<'static>> {
+        let DeviceAssembler { fillers, stream, moves, .. } = &mut *self.assembler;
+        let on_device = match fillers.entry(index) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(unknown) => {
+                let on_device = stream.upload(filler)?.freeze();
+                moves.allow(on_device.resource())?;
+                unknown.insert(on_device)
+            }
+        };
+        let start = on_device.as_ptr().addr();
+        Ok(Extent::Device(start..start + filler.len()))
     }
 }

@@ -13,14 +13,20 @@ use crate::resource::Pool;
 use crate::{Batch, Column, DType, Host, RefResourceView, RefResourceViewMut, Result};
 
 /// A job is large enough to hide the cost of waking a thread, and small enough to stay in cache until it is used.
-pub(super) const PACE: Pace = Pace { job_bytes: 1 << 20, most_steps_per_job: 256, most_gatherers: 16 };
+pub(super) const PACE: Pace = Pace { job_bytes: 1 << 20, most_steps_per_job: 256, is_for_device: false };
 
 pub(in crate::loader) fn on_host() -> Destination<Host> {
     let open = Box::new(|idle_bytes, _| -> Assemblers<Host> {
         let pool = Pool::host(idle_bytes);
         Arc::new(move || Ok(Box::new(HostAssembler { pool: pool.clone(), batches: VecDeque::new() })))
     });
-    Destination { open, resident: None, pace: PACE }
+    Destination {
+        open,
+        resident: None,
+        pace: PACE,
+        #[cfg(feature = "cuda")]
+        link: None,
+    }
 }
 
 struct HostAssembler {
@@ -32,6 +38,11 @@ impl Assembler<Host> for HostAssembler {
     fn add(&mut self, selection: &Selection, draw: Draw<'_, '_>, allowance: &mut Allowance<'_>) -> Result<()> {
         self.batches.push_back(assemble(selection, draw, &mut HostTarget { pool: &self.pool, allowance })?);
         Ok(())
+    }
+
+    fn adopt(&mut self, batch: Batch, allowance: &mut Allowance<'_>) -> Result<()> {
+        let bytes = batch.columns().flat_map(|(_, column)| column.buffers()).map(|buffer| buffer.len()).sum();
+        allowance.charge(Side::Host, bytes).map(|()| self.batches.push_back(batch))
     }
 
     fn finish(&mut self, batches: &mut VecDeque<Batch>) -> Result<()> {

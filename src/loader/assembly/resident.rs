@@ -1,9 +1,9 @@
 //! A window whose values stay on a device. Its offsets and masks stay on the host, which works out what to gather.
 
-use std::ops::Range;
 use std::sync::Arc;
 
-use crate::compute::{Compute, Cpu};
+use crate::batch::Field;
+use crate::compute::{Compute, Cpu, Scaling};
 use crate::cuda::{Device, TransferOptions, upload_new};
 use crate::error::ensure;
 use crate::loader::options::LoaderOptions;
@@ -11,26 +11,17 @@ use crate::loader::selection::Choice;
 use crate::loader::source::Source;
 use crate::loader::window::{Everything, Part};
 use crate::store::Reuse;
-use crate::table::{Access, ColumnLayout, Extent, Extents, locate_all};
-use crate::{Array, RefResourceView, RefResourceViewMut, Result};
+use crate::table::{Access, ColumnLayout, Extent, Extents, bytes_in, locate_all};
+use crate::upload::{Routes, upload_buffers};
+use crate::{Array, DType, RefResourceView, RefResourceViewMut, Result};
 
-/// About how much fill follows the values of a padded column, for the kernel to copy from.
-const FILL_BYTES: usize = 1 << 20;
-
-pub(super) struct ResidentColumn {
-    /// The values and then any fill. The column's extents count from its start.
-    pub(super) bytes: RefResourceView<u8, Device>,
-    pub(super) fill: Range<usize>,
-    /// Every extent is a whole number of these.
-    pub(super) item_bytes: usize,
-}
-
-/// Also returns the window, and the size of its offsets and masks.
+/// Also returns the size of the offsets and masks.
 pub(super) fn upload(
     source: &Source,
     options: &LoaderOptions,
     device: Device,
-) -> Result<(Vec<ResidentColumn>, Arc<Everything>, u64)> {
+    routes: &Routes,
+) -> Result<(Arc<Everything>, u64)> {
     let (table, cadence) = source.units();
     let choices = &source.selection.columns;
     let columns = source.table.columns().iter().zip(&source.sizes.items);
@@ -47,54 +38,49 @@ pub(super) fn upload(
     let mut fetch = source.fetch(Access::Copy, Reuse::Once);
     let units = (source.rows > 0).then(|| cadence.units_of(0..source.rows));
     let mut located = locate_all(table, units.as_slice(), &mut fetch)?;
-    let values: Vec<_> = located.iter_mut().map(|column| Extents::new(std::mem::take(&mut column.values))).collect();
-    let part = Part::hold(table.columns(), &located, &mut fetch, RefResourceViewMut::zeroed)?;
+    let mut values: Vec<_> = located.iter_mut().map(|column| std::mem::take(&mut column.values)).collect();
+    let mut part = Part::hold(table.columns(), &located, &mut fetch, RefResourceViewMut::zeroed)?;
+    fetch.tally.bytes += values.iter().map(|extents| bytes_in(extents) as u64).sum::<u64>();
     source.count(fetch.tally);
 
-    let held_field = |(column, choice): (&ColumnLayout, &Choice)| crate::batch::Field {
-        dtype: choice.gathered_dtype(),
-        ..column.field.clone()
-    };
-    let layouts = ColumnLayout::all(table.columns().iter().zip(choices).map(held_field));
-    let fill_of = |((values, choice), layout): ((&Extents<'_>, &Choice), &ColumnLayout)| {
-        let start = values.bytes() / choice.field.dtype.size() * choice.gathered_dtype().size();
-        let items = choice.padded().map_or(0, |_| FILL_BYTES.div_ceil(layout.item_bytes.max(1)));
-        start..start + items * layout.item_bytes
-    };
-    let fills: Vec<Range<usize>> = values.iter().zip(choices).zip(&layouts).map(fill_of).collect();
-    let lens: Vec<usize> = fills.iter().map(|fill| fill.end).collect();
-    let buffers = upload_new(device, &lens, &TransferOptions::new().progress(&options.progress), &|chunk, buffer| {
-        let choice = &choices[chunk.target];
-        let value_bytes = fills[chunk.target].start.saturating_sub(chunk.range.start).min(buffer.len());
-        let (buffer, fill) = buffer.split_at_mut(value_bytes);
-        if let Some(padded) = choice.padded() {
-            fill.chunks_mut(padded.filler.len()).for_each(|run| run.copy_from_slice(&padded.filler[..run.len()]));
-        }
-        stage(source, choice, &values[chunk.target], chunk.range.start, buffer)
-            .map_err(|error| error.in_column(choice.field.name()))
-    })?;
+    let transfer = TransferOptions::new().progress(&options.progress);
+    let mut converted = Vec::new();
+    for (choice, extents) in choices.iter().zip(&mut values) {
+        let upload =
+            |conversion| upload_converted(source, choice, std::mem::take(extents), conversion, device, &transfer);
+        converted.push(choice.converted_first().map(upload).transpose()?);
+    }
+    let plain = upload_buffers(device, &values, &transfer, source.pin_rule(options), source.scratch(), routes)?;
+    let buffers: Vec<_> =
+        converted.into_iter().zip(plain).map(|(converted, plain)| converted.unwrap_or(plain)).collect();
 
-    let columns = buffers.into_iter().zip(fills).zip(&layouts);
-    let columns = columns.map(|((bytes, fill), layout)| ResidentColumn { bytes, fill, item_bytes: layout.item_bytes });
-    let columns = columns.collect();
-    let part = part.with_values_at(&layouts, std::iter::repeat(0));
-    Ok((columns, Arc::new(Everything::of(layouts, part)), host_bytes))
+    let held_field =
+        |(column, choice): (&ColumnLayout, &Choice)| Field { dtype: choice.gathered_dtype(), ..column.field.clone() };
+    let layouts = ColumnLayout::all(table.columns().iter().zip(choices).map(held_field));
+    layouts.iter().zip(&buffers).for_each(|(column, buffer)| part.set_values_on_device(column, buffer.as_ptr().addr()));
+    let filled = buffers.iter().filter(|buffer| !buffer.is_empty());
+    let device_memory = filled.map(|buffer| Arc::clone(buffer.resource())).collect();
+    Ok((Arc::new(Everything::of(layouts, part, device_memory)), host_bytes))
 }
 
-/// Fills `buffer` with a column's values as they are held, from byte `start` of those on.
-fn stage(source: &Source, choice: &Choice, values: &Extents<'_>, start: usize, buffer: &mut [u8]) -> Result<()> {
-    let mut fetch = source.fetch(Access::Copy, Reuse::Once);
+/// For a column whose fill no stored value converts to.
+fn upload_converted(
+    source: &Source,
+    choice: &Choice,
+    values: Vec<Extent<'_>>,
+    (to, scaling): (DType, Scaling),
+    device: Device,
+    transfer: &TransferOptions,
+) -> Result<RefResourceView<u8, Device>> {
     let stored = choice.field.dtype;
-    let stored_bytes = |held: usize| held / choice.gathered_dtype().size() * stored.size();
-    match choice.converted_first() {
-        None => fetch.copy([(&values.slice(start..start + buffer.len())[..], buffer)])?,
-        Some((to, scaling)) => {
-            let extents: Vec<Extent<'_>> = values.slice(stored_bytes(start)..stored_bytes(start + buffer.len()));
-            let bytes = fetch.buffer(&extents, &mut RefResourceViewMut::zeroed)?;
-            let array = Array::from_bytes(bytes, stored, &[buffer.len() / to.size()])?;
-            buffer.copy_from_slice(Cpu::new().threads(1).convert_array(&array, to, scaling)?.bytes());
-        }
-    }
-    source.count(fetch.tally);
-    Ok(())
+    let values = Extents::new(values);
+    let stored_bytes = |converted: usize| converted / to.size() * stored.size();
+    let uploaded = upload_new(device, &[values.bytes() / stored.size() * to.size()], transfer, &|chunk, buffer| {
+        let extents = values.slice(stored_bytes(chunk.range.start)..stored_bytes(chunk.range.end));
+        let bytes = source.fetch(Access::Copy, Reuse::Once).buffer(&extents, &mut RefResourceViewMut::zeroed)?;
+        let array = Array::from_bytes(bytes, stored, &[buffer.len() / to.size()])?;
+        buffer.copy_from_slice(Cpu::new().threads(1).convert_array(&array, to, scaling)?.bytes());
+        Ok(())
+    });
+    uploaded.map(|mut buffers| buffers.remove(0)).map_err(|error| error.in_column(choice.field.name()))
 }

@@ -34,6 +34,17 @@ const BACKLOG_WITHOUT_SLOTS: usize = 128;
 /// The largest checksum block that this release writes. Reads are widened to whole blocks.
 const BLOCK_BYTES: u64 = 16 << 10;
 
+/// The most gatherers that copy rows themselves. Those that leave it to a device mostly wait, and more contend.
+const MOST_GATHERERS: usize = 16;
+const GATHERERS_ON_A_DEVICE: (usize, usize) = (3, 6);
+/// More threads that stage cached chunks for a device gain nothing.
+const MOST_STAGING_READERS: usize = 12;
+/// A column goes to a device chunk by chunk if a chunk of it is worth a copy, and a row more than its entry in a list.
+const LEAST_SENT_CHUNK_BYTES: u64 = 64 << 10;
+const LEAST_SENT_ROW_BYTES: u64 = 64;
+/// A device's slot aligns each column to this.
+const SENT_ALIGNMENT: u64 = 256;
+
 // Bookkeeping, as charged to the budget.
 const BYTES_PER_PIECE: u64 = 512;
 const BYTES_PER_HELD_BUFFER: u64 = 8;
@@ -47,8 +58,7 @@ pub(in crate::loader) struct Pace {
     /// How much a gatherer makes before it hands anything over.
     pub(in crate::loader) job_bytes: u64,
     pub(in crate::loader) most_steps_per_job: u64,
-    /// Unless the options say otherwise.
-    pub(in crate::loader) most_gatherers: usize,
+    pub(in crate::loader) is_for_device: bool,
 }
 
 /// What the window holds.
@@ -68,6 +78,8 @@ pub(in crate::loader) struct Slots {
     pub(in crate::loader) bytes: usize,
     /// See [`Cut::large_rows`].
     pub(in crate::loader) large_rows: Arc<[(u64, u64)]>,
+    /// If the slots are on a device: for each column, whether its values go there.
+    pub(in crate::loader) is_sent: Option<Arc<[bool]>>,
     /// In order, a rank among several reads only its own rows, if that skips whole blocks.
     pub(in crate::loader) own_rows_only: bool,
 }
@@ -105,6 +117,7 @@ struct Planning<'a> {
     steps: Steps,
     /// That of a window that holds nothing.
     base: Demand,
+    pace: Pace,
 }
 
 impl Plan {
@@ -125,13 +138,13 @@ impl Plan {
             world_size: options.world_size as u64,
             last: options.last_or_default(),
         };
-        let planning = Planning { source, options, state, steps, base: base_demand(source, &steps) };
+        let planning = Planning { source, options, state, steps, base: base_demand(source, &steps), pace };
         let (scheme, holding, demand) = planning.choose(resident_bytes)?;
         let budget = options.memory_budget as u64;
         if demand.least() > budget && source.rows > 0 {
             return Err(planning.refusal(&demand, may_resize_chunks && resident_bytes.is_none()));
         }
-        let shares = demand.share_out(budget, planning.wishes(&holding, pace));
+        let shares = demand.share_out(budget, planning.wishes(&holding, resident_bytes.is_some()));
         Ok(planning.finish(scheme, holding, &demand, shares))
     }
 }
@@ -157,12 +170,16 @@ impl Planning<'_> {
         let beside = base.batch.saturating_mul(BATCHES_BESIDE_EVERYTHING);
         let fits = everything.least().saturating_add(beside) <= options.memory_budget as u64;
         let can_scatter = source.table.can_scatter()?;
+        // One of several ranks would hold all the rows to use a few, and a device is faster with slots of its own.
+        let sends_chunks = self.sent_columns(&Cut::estimate(source, state.chunk_bytes)).is_some();
+        let keeps_all = can_scatter && options.world_size == 1 && !sends_chunks;
         let (holding, demand) = match resident_bytes {
             Some(fixed) => (Holding::Everything, Demand { fixed, ..base }),
             None if can_scatter && state.shuffle == Shuffle::Full => (Holding::Nothing, base),
-            None if can_scatter && source.prefers_mappings && (is_full || fits) => (Holding::Nothing, base),
-            // One of several ranks would hold all the rows to use a few, unless the order leaves no choice.
-            None if fits && (is_full || (can_scatter && options.world_size == 1)) => (Holding::Everything, everything),
+            None if can_scatter && source.prefers_mappings && (is_full || (fits && !sends_chunks)) => {
+                (Holding::Nothing, base)
+            }
+            None if fits && (is_full || keeps_all) => (Holding::Everything, everything),
             None if is_full => (Holding::Nothing, base),
             None => {
                 let cut = cut()?;
@@ -187,24 +204,53 @@ impl Planning<'_> {
         let buffers = self.source.buffers();
         Demand {
             slots: lasting + 1,
-            slot: slot_bytes(cut.chunk_bytes, buffers) + BYTES_PER_PIECE + buffers * BYTES_PER_HELD_BUFFER,
+            slot: self.slot_bytes(cut) + BYTES_PER_PIECE + buffers * BYTES_PER_HELD_BUFFER,
             thread: thread_bytes(cut.chunk_bytes, buffers),
             ..self.base
+        }
+    }
+
+    /// Which columns' values a device's slots would hold. `None` if the slots are on the host.
+    fn sent_columns(&self, cut: &Cut) -> Option<Arc<[bool]>> {
+        let source = self.source;
+        let share_of_a_chunk = cut.chunk_bytes as f64 / source.bytes_of(source.rows).max(1) as f64;
+        let is_sent = |(choice, items): (&Choice, &Vec<u64>)| {
+            let bytes = items[choice.field.depth].saturating_mul(choice.field.item_bytes() as u64);
+            let is_large = bytes as f64 * share_of_a_chunk >= LEAST_SENT_CHUNK_BYTES as f64;
+            is_large && bytes / source.rows >= LEAST_SENT_ROW_BYTES && choice.converted_first().is_none()
+        };
+        let is_sent: Arc<[bool]> = source.selection.columns.iter().zip(&source.sizes.items).map(is_sent).collect();
+        (self.pace.is_for_device && source.transform.is_none() && is_sent.contains(&true)).then_some(is_sent)
+    }
+
+    fn slot_bytes(&self, cut: &Cut) -> u64 {
+        match self.sent_columns(cut) {
+            Some(is_sent) => {
+                device_slot_bytes(cut.chunk_bytes, is_sent.iter().filter(|&&is_sent| is_sent).count() as u64)
+            }
+            None => host_slot_bytes(cut.chunk_bytes, self.source.buffers()),
         }
     }
 
     fn slots(&self, cut: Cut) -> Slots {
         let others_bytes =
             self.source.bytes_of((self.steps.global_size() - self.steps.batch_size).min(self.source.rows));
+        let is_sent = self.sent_columns(&cut);
+        let padding = is_sent.as_ref().map_or(0, |is_sent| is_sent.len() as u64 * SENT_ALIGNMENT);
         Slots {
             count: 0,
-            bytes: slot_bytes(cut.chunk_bytes, self.source.buffers()) as usize,
-            large_rows: cut.large_rows.into(),
+            bytes: self.slot_bytes(&cut) as usize,
+            large_rows: cut.large_rows.iter().map(|&(row, bytes)| (row, bytes.saturating_add(padding))).collect(),
+            is_sent,
             own_rows_only: self.state.shuffle == Shuffle::None && others_bytes >= 2 * BLOCK_BYTES,
         }
     }
 
-    fn wishes(&self, holding: &Holding, pace: Pace) -> Wishes {
+    fn wishes(&self, holding: &Holding, is_resident: bool) -> Wishes {
+        let gatherers = match is_resident || matches!(holding, Holding::Pieces(Slots { is_sent: Some(_), .. })) {
+            true => cores().clamp(GATHERERS_ON_A_DEVICE.0, GATHERERS_ON_A_DEVICE.1),
+            false => cores().min(MOST_GATHERERS),
+        };
         let in_flight = BYTES_IN_FLIGHT / self.state.chunk_bytes;
         let (readers, looks) = match holding {
             Holding::Nothing => (FEWEST_READS_IN_FLIGHT, self.source.table.files() as u64),
@@ -212,18 +258,23 @@ impl Planning<'_> {
             Holding::Everything => (READERS_OF_EVERYTHING, 0),
         };
         Wishes {
-            gatherers: self.options.threads.unwrap_or(cores().min(pace.most_gatherers)) as u64,
+            gatherers: self.options.threads.unwrap_or(gatherers) as u64,
             readers,
-            job_bytes: pace.job_bytes.max(looks * BYTES_PER_LOOK),
-            most_steps_per_job: pace.most_steps_per_job,
+            job_bytes: self.pace.job_bytes.max(looks * BYTES_PER_LOOK),
+            // A transform takes long enough by itself.
+            most_steps_per_job: if self.source.transform.is_some() { 1 } else { self.pace.most_steps_per_job },
         }
     }
 
     fn finish(&self, scheme: Scheme, mut holding: Holding, demand: &Demand, shares: Shares) -> Plan {
         let job_bytes = (shares.steps_per_job * demand.batch).saturating_add(demand.lists);
         let mut backlog = BACKLOG_WITHOUT_SLOTS;
+        let mut cached_readers = shares.gatherers.div_ceil(GATHERERS_PER_CACHED_READER) as usize;
         if let Holding::Pieces(slots) = &mut holding {
             slots.count = shares.slots as usize;
+            if slots.is_sent.is_some() {
+                cached_readers = cores().min(MOST_STAGING_READERS);
+            }
             let lead_bytes = (2 * READ_AHEAD_BYTES).max(2 * shares.readers * slots.bytes as u64);
             let job_rows = shares.steps_per_job.saturating_mul(self.steps.batch_size).min(self.source.rows);
             let jobs = lead_bytes / self.source.bytes_of(job_rows).max(1);
@@ -235,7 +286,7 @@ impl Planning<'_> {
             holding,
             gatherers: shares.gatherers as usize,
             readers: shares.readers as usize,
-            cached_readers: shares.gatherers.div_ceil(GATHERERS_PER_CACHED_READER) as usize,
+            cached_readers,
             steps_per_job: shares.steps_per_job,
             backlog,
             batch_bytes: demand.batch as usize,
@@ -271,12 +322,17 @@ impl Planning<'_> {
 }
 
 /// A slot has room to put each large buffer where it can be read directly.
-fn slot_bytes(chunk_bytes: u64, buffers: u64) -> u64 {
+fn host_slot_bytes(chunk_bytes: u64, buffers: u64) -> u64 {
     let chunk_bytes = chunk_bytes.clamp(1, u64::MAX >> 20);
     match (chunk_bytes / SMALLEST_IN_PLACE as u64).min(buffers / 2) {
         0 => chunk_bytes.next_multiple_of(MallocResource::ALIGNMENT as u64),
         large => (chunk_bytes + large * DIRECT_ALIGNMENT as u64).next_multiple_of(DIRECT_ALIGNMENT as u64),
     }
+}
+
+/// A slot has room for the whole blocks around each column, which the device verifies.
+fn device_slot_bytes(chunk_bytes: u64, columns: u64) -> u64 {
+    (chunk_bytes.min(u64::MAX >> 20) + columns * (2 * BLOCK_BYTES + SENT_ALIGNMENT)).next_multiple_of(SENT_ALIGNMENT)
 }
 
 /// What a thread takes to read `bytes` in so many buffers.

@@ -14,5 +14,6 @@ mod steps;
 pub(super) use chunks::{ChunkCutter, Chunks};
 pub(super) use epoch::{Order, Scheme};
 pub use kinds::{LastBatch, Shuffle};
+pub(super) use permutation::derive_key;
 pub(super) use piece::Piece;
 pub(super) use steps::{Share, Steps};

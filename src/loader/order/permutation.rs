@@ -8,7 +8,7 @@ const DOUBLE_ROUNDS: u64 = 3;
 const MIN_HALF_BITS: u32 = 3;
 
 /// A key for one use, independent of the keys for other labels.
-pub(super) fn derive_key(key: u64, label: u64) -> u64 {
+pub(crate) fn derive_key(key: u64, label: u64) -> u64 {
     mix(mix(key).wrapping_add(label.wrapping_add(1).wrapping_mul(GOLDEN)))
 }
 

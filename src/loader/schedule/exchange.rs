@@ -10,7 +10,7 @@ use std::time::Instant;
 
 use super::job::GatherJob;
 use crate::error::err;
-use crate::loader::window::Held;
+use crate::loader::window::{Held, LoadPace};
 use crate::{Error, Result};
 
 /// Batches of one job, in order, and the bytes granted for them.
@@ -52,8 +52,7 @@ struct Board<T> {
     /// Weak, so that a piece that a gatherer has read and used gives its slot back at once.
     loads: VecDeque<Weak<Held>>,
     running_loads: usize,
-    /// The most loads that may run at once.
-    most_loads: usize,
+    pace: LoadPace,
     jobs: VecDeque<GatherJob>,
     unfinished_jobs: usize,
     /// One for each job that is claimed and not yet collected.
@@ -79,7 +78,7 @@ struct Outcome<T> {
 
 impl<T> Board<T> {
     fn may_load(&self) -> bool {
-        self.running_loads < self.most_loads
+        self.running_loads < self.pace.loads_at_once
     }
 
     fn has_come(&self, event: Await) -> bool {
@@ -96,11 +95,11 @@ fn wait<'a, T>(signal: &Condvar, board: MutexGuard<'a, T>) -> MutexGuard<'a, T> 
 }
 
 impl<T> Exchange<T> {
-    pub(super) fn new(ready_bytes: usize) -> Self {
+    pub(super) fn new(ready_bytes: usize, pace: LoadPace) -> Self {
         let board = Board {
             loads: VecDeque::new(),
             running_loads: 0,
-            most_loads: usize::MAX,
+            pace,
             jobs: VecDeque::new(),
             unfinished_jobs: 0,
             outcomes: VecDeque::new(),
@@ -214,17 +213,17 @@ impl<T> Exchange<T> {
 
     // The readers' side.
 
-    pub(super) fn next_load(&self) -> Result<Arc<Held>> {
+    /// Some pieces to read: at least one.
+    pub(super) fn next_load(&self) -> Result<Vec<Arc<Held>>> {
         let mut board = self.lock();
         loop {
             self.check_running()?;
-            while board.may_load()
-                && let Some(queued) = board.loads.pop_front()
-            {
-                if let Some(piece) = queued.upgrade() {
-                    board.running_loads += 1;
-                    return Ok(piece);
-                }
+            let most = if board.may_load() { board.pace.pieces_at_once } else { 0 };
+            let queued = std::iter::from_fn(|| board.loads.pop_front()).filter_map(|piece| piece.upgrade());
+            let pieces: Vec<_> = queued.take(most).collect();
+            if !pieces.is_empty() {
+                board.running_loads += 1;
+                return Ok(pieces);
             }
             board.idle_readers += 1;
             board = wait(&self.readers, board);
@@ -232,10 +231,10 @@ impl<T> Exchange<T> {
         }
     }
 
-    /// Also sets how many loads may run at once from now on.
-    pub(super) fn finish_load(&self, most_loads: usize) {
+    /// Also sets the pace from now on. `goes_on` says whether this reader is about to ask for another load.
+    pub(super) fn finish_load(&self, pace: LoadPace, goes_on: bool) {
         let mut board = self.lock();
-        if std::mem::replace(&mut board.most_loads, most_loads) < most_loads {
+        if std::mem::replace(&mut board.pace, pace).loads_at_once < pace.loads_at_once || !goes_on {
             self.readers.notify_all();
         }
         board.running_loads -= 1;

@@ -35,6 +35,8 @@ impl Shared {
 /// Consecutive steps of one epoch, for one gatherer.
 pub(super) struct GatherJob {
     pub(super) order: Arc<Order>,
+    pub(super) seed: u64,
+    pub(super) epoch: u64,
     pub(super) position: u64,
     pub(super) steps: u64,
     /// Whether they are the first that this loader takes of their epoch.

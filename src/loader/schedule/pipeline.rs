@@ -38,7 +38,7 @@ impl<S: Space> Pipeline<S> {
         state: &State,
     ) -> Result<Self> {
         let shared = Arc::new(Shared { source: Arc::clone(source), plan: plan.clone(), window });
-        let exchange = Arc::new(Exchange::new(plan.ready_bytes));
+        let exchange = Arc::new(Exchange::new(plan.ready_bytes, shared.window.pace(source, plan)));
         let mut pipeline =
             Self { exchange, threads: Vec::new(), delivery: Delivery::default(), process: Process::current() };
         let State { seed, epoch, position, .. } = *state;
@@ -113,15 +113,19 @@ impl<S: Space> Drop for Pipeline<S> {
 }
 
 fn read<T>(shared: &Shared, exchange: &Exchange<T>) -> Result<()> {
+    let Shared { source, plan, window } = shared;
+    let is_running = || exchange.check_running().is_ok();
     loop {
-        let held = exchange.next_load()?;
-        // Without room the gatherer that needs the piece reports it.
+        let pieces = exchange.next_load()?;
+        // Without room the gatherer that needs the pieces reports it.
         if shared.check_room(0).is_ok() {
-            shared.window.prepare(&shared.source, &held, &|| exchange.check_running().is_ok());
+            window.load(source, &pieces, &is_running);
         }
-        drop(held);
-        // Copying from the page cache takes a core, which waiting for a disk does not.
-        let Plan { readers, cached_readers, .. } = shared.plan;
-        exchange.finish_load(if shared.source.reads_are_cached() { cached_readers } else { readers });
+        drop(pieces);
+        let has_chores = window.has_chores();
+        exchange.finish_load(window.pace(source, plan), !has_chores);
+        if has_chores {
+            window.do_chores(&is_running);
+        }
     }
 }

@@ -8,7 +8,7 @@ use super::job::{GatherJob, Shared};
 use crate::loader::budget::Holding;
 use crate::loader::order::{Order, Piece, Share};
 use crate::loader::window::{Held, Window};
-use crate::{RefResourceViewMut, Result};
+use crate::{Resource, Result};
 
 /// A piece that this job needs, or that a later one may.
 struct Entry {
@@ -66,7 +66,16 @@ impl<'a, T> Planner<'a, T> {
             let pieces = self.hold_pieces()?;
             let expected_bytes = (steps as usize * plan.batch_bytes).saturating_add(plan.list_bytes);
             let starts_pass = self.jobs_queued == first_job;
-            let job = GatherJob { order: Arc::clone(&order), position, steps, starts_pass, pieces, expected_bytes };
+            let job = GatherJob {
+                order: Arc::clone(&order),
+                seed,
+                epoch,
+                position,
+                steps,
+                starts_pass,
+                pieces,
+                expected_bytes,
+            };
             position = end;
             self.entries.retain_mut(|entry| {
                 entry.needed = 0..0;
@@ -121,7 +130,7 @@ impl<'a, T> Planner<'a, T> {
 
     /// Starts reading the new pieces of the next job, and returns all of its pieces.
     fn hold_pieces(&mut self) -> Result<Arc<[Arc<Held>]>> {
-        let has_slots = matches!(self.shared.window, Window::Slots(_));
+        let has_slots = self.shared.window.arena().is_some();
         let is_warming = self.is_first_pass && matches!(self.shared.window, Window::Everything(_));
         for index in 0..self.entries.len() {
             let entry = &self.entries[index];
@@ -146,8 +155,8 @@ impl<'a, T> Planner<'a, T> {
 
     /// Waits for a slot as long as earlier jobs may give one back. A piece that gets none has the rows of this job read
     /// one by one, and asks again for the next job. So no budget can make the planner wait for ever, or fail.
-    fn take_slot(&mut self, piece: &Piece) -> Result<Option<RefResourceViewMut<u8>>> {
-        let (Window::Slots(arena), Holding::Pieces(slots)) = (&self.shared.window, &self.shared.plan.holding) else {
+    fn take_slot(&mut self, piece: &Piece) -> Result<Option<Arc<dyn Resource>>> {
+        let (Some(arena), Holding::Pieces(slots)) = (self.shared.window.arena(), &self.shared.plan.holding) else {
             return Ok(None);
         };
         self.last_pieces = None;
@@ -157,7 +166,7 @@ impl<'a, T> Planner<'a, T> {
         loop {
             let slot = arena.take(count);
             if slot.is_some() || !may_be_freed {
-                return slot.map(RefResourceViewMut::new).transpose();
+                return Ok(slot);
             }
             may_be_freed = self.exchange.wait_for(Await::Slots)?;
         }

@@ -2,30 +2,19 @@
 
 use std::sync::Arc;
 
-use super::everything::Everything;
 use super::held::Held;
+use super::holder::Window;
 use super::part::Part;
 use crate::loader::budget::{Allowance, Side};
 use crate::loader::order::{Order, Piece, Steps};
 use crate::loader::source::Source;
-use crate::resource::{Arena, list_for};
+use crate::resource::list_for;
 use crate::store::Reuse;
 use crate::table::{Access, ColumnLayout, Fetch, Span, Table, Visit, walk};
-use crate::{Bool, RefResourceViewMut, Result};
+use crate::{Bool, RefResourceViewMut, Resource, Result};
 
 /// Rows that have no slot are read in groups of about this many buffers, which bounds the lists of their reads.
 const BUFFERS_PER_READ: u64 = 16 << 10;
-
-/// Where gatherers find rows.
-#[derive(Clone, Debug)]
-pub(in crate::loader) enum Window {
-    /// In the table: in its mappings, or else read one by one.
-    Table,
-    /// In the slots of the job's pieces. A row whose piece got none is read by itself.
-    Slots(Arc<Arena>),
-    /// On the host or on a device.
-    Everything(Arc<Everything>),
-}
 
 /// The rows of one batch.
 pub(in crate::loader) struct Picks<'a> {
@@ -73,14 +62,18 @@ impl<'a> Picks<'a> {
     }
 
     /// Rows that the caller chose, for a window that has no slots.
-    pub(in crate::loader) fn of_rows(rows: Vec<u64>) -> Self {
-        Self { places: Vec::new(), rows, repeated: Vec::new() }
+    pub(in crate::loader) fn of_rows(chosen: &[u64]) -> Result<Self> {
+        let mut rows = list_for(chosen.len())?;
+        rows.extend_from_slice(chosen);
+        Ok(Self { places: Vec::new(), rows, repeated: Vec::new() })
     }
 }
 
 /// Picks that have been found, and can be located column by column.
 pub(in crate::loader) struct Draw<'d, 'a> {
     pub(in crate::loader) picks: &'d Picks<'d>,
+    /// What extents on a device lie in.
+    pub(in crate::loader) device_memory: &'d [Arc<dyn Resource>],
     found: Found<'a>,
     fetch: &'d mut Fetch<'a>,
 }
@@ -104,18 +97,6 @@ impl<'a> Draw<'_, 'a> {
 }
 
 impl Window {
-    /// Does the slow part of using a piece ahead of time. An error is met again by the batch that needs those bytes.
-    pub(in crate::loader) fn prepare(&self, source: &Source, held: &Held, may_go_on: &dyn Fn() -> bool) {
-        match self {
-            Self::Table => {}
-            Self::Slots(_) => drop(held.part(source)),
-            Self::Everything(everything) => {
-                let unread = everything.unread(source.units().1.units_of(held.piece.rows()));
-                let _ = unread.take_while(|_| may_go_on()).try_for_each(|part| everything.read(source, part).map(drop));
-            }
-        }
-    }
-
     /// Finds the picks, and has `assemble` make a batch of them. `fetch` serves what comes straight from the table.
     pub(in crate::loader) fn draw<'a, 'g>(
         &self,
@@ -136,18 +117,24 @@ impl Window {
                 }
                 &everything.columns[..]
             }
-            Self::Slots(_) if picks.places.iter().any(|(held, _)| held.has_slot) => {
+            _ if picks.places.iter().any(|(held, _)| held.has_slot) => {
                 let per_part = (BUFFERS_PER_READ / source.buffers().max(1)).max(1);
                 loose_parts = read_loose_rows(source, picks, per_part, fetch.thread_count(), allowance)?;
                 spans = spans_in_slots(source, picks, &loose_parts, per_part)?;
                 units.columns()
             }
-            Self::Slots(_) | Self::Table => {
-                return assemble(Draw { picks, found: Found::InTable(&*source.table), fetch }, allowance);
+            _ => {
+                return assemble(
+                    Draw { picks, device_memory: &[], found: Found::InTable(&*source.table), fetch },
+                    allowance,
+                );
             }
         };
         let fetch = &mut source.fetch(Access::Copy, Reuse::Once);
-        assemble(Draw { picks, found: Found::InParts(columns, spans), fetch }, allowance)
+        assemble(
+            Draw { picks, device_memory: self.device_memory(), found: Found::InParts(columns, spans), fetch },
+            allowance,
+        )
     }
 }
 
@@ -177,7 +164,7 @@ fn spans_in_slots<'a>(
     let mut loose = 0;
     for (&(held, _), row) in picks.places.iter().zip(&picks.rows) {
         let (place, start) = if held.has_slot {
-            (held.part(source)?, (row - held.piece.rows().start) * cadence.stride)
+            (held.part()?, (row - held.piece.rows().start) * cadence.stride)
         } else {
             loose += 1;
             (&loose_parts[((loose - 1) / per_part) as usize], (loose - 1) % per_part * cadence.len)

@@ -1,11 +1,11 @@
 //! A piece of the order, and its rows once they are read.
 
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use super::part::Part;
+use crate::error::err;
 use crate::loader::order::Piece;
-use crate::loader::source::Source;
-use crate::{RefResourceViewMut, Result};
+use crate::{Resource, Result};
 
 /// A piece that some job needs.
 // Aligned, so that its reference count, which other cores keep changing, is on another cache line.
@@ -16,8 +16,8 @@ pub(in crate::loader) struct Held {
     /// Without a slot, the rows come from elsewhere.
     pub(in crate::loader) has_slot: bool,
     part: OnceLock<Result<Part>>,
-    /// Until the piece is read.
-    slot: Mutex<Option<RefResourceViewMut<u8>>>,
+    /// Until a thread claims the piece.
+    slot: Mutex<Option<Arc<dyn Resource>>>,
 }
 
 impl AsRef<Piece> for Held {
@@ -27,27 +27,49 @@ impl AsRef<Piece> for Held {
 }
 
 impl Held {
-    pub(in crate::loader) fn new(piece: Piece, slot: Option<RefResourceViewMut<u8>>) -> Self {
+    pub(in crate::loader) fn new(piece: Piece, slot: Option<Arc<dyn Resource>>) -> Self {
         Self { piece, has_slot: slot.is_some(), part: OnceLock::new(), slot: Mutex::new(slot) }
-    }
-
-    /// Whether a thread is reading it, or has.
-    pub(in crate::loader) fn is_begun(&self) -> bool {
-        self.slot.lock().unwrap_or_else(PoisonError::into_inner).is_none()
     }
 
     pub(in crate::loader) fn is_unread(&self) -> bool {
         self.has_slot && self.part.get().is_none()
     }
 
-    /// Reads a piece that has a slot, or waits for the thread that does.
+    /// The duty to read the piece, unless it has no slot or another thread has taken that on.
+    pub(super) fn claim(&self) -> Option<Claim<'_>> {
+        let slot = self.slot.lock().unwrap_or_else(PoisonError::into_inner).take()?;
+        Some(Claim { held: self, slot: Some(slot) })
+    }
+
+    /// Waits for the thread that has claimed the piece.
     #[inline(always)]
-    pub(super) fn part(&self, source: &Source) -> Result<&Part> {
-        let read = || {
-            let slot = self.slot.lock().unwrap_or_else(PoisonError::into_inner).take();
-            let (_, cadence) = source.units();
-            Part::read(source, &[cadence.units_of(self.piece.rows())], 1, |_| Ok(slot.expect("it has a slot")))
-        };
-        self.part.get_or_init(read).as_ref().map_err(Clone::clone)
+    pub(super) fn part(&self) -> Result<&Part> {
+        self.part.wait().as_ref().map_err(Clone::clone)
+    }
+}
+
+pub(super) struct Claim<'a> {
+    held: &'a Held,
+    slot: Option<Arc<dyn Resource>>,
+}
+
+impl Claim<'_> {
+    pub(super) fn piece(&self) -> &Piece {
+        &self.held.piece
+    }
+
+    pub(super) fn take_slot(&mut self) -> Arc<dyn Resource> {
+        self.slot.take().expect("a piece is read once")
+    }
+
+    pub(super) fn fill(self, part: Result<Part>) {
+        let _ = self.held.part.set(part);
+    }
+}
+
+impl Drop for Claim<'_> {
+    fn drop(&mut self) {
+        // Others must not wait for a thread that has panicked.
+        self.held.part.get_or_init(|| Err(err!(Cancelled, "a thread of the loader has stopped")));
     }
 }

@@ -1,12 +1,18 @@
 //! The verified rows that a loader holds, and finding a batch's rows among them.
 
+#[cfg(feature = "cuda")]
+mod device;
 mod draw;
 mod everything;
 mod held;
+mod holder;
 mod part;
 
-pub(super) use draw::{Draw, Picks, Window};
+#[cfg(feature = "cuda")]
+pub(super) use device::Link;
+pub(super) use draw::{Draw, Picks};
 pub(super) use everything::Everything;
 pub(super) use held::Held;
+pub(super) use holder::{LoadPace, Window};
 #[cfg(feature = "cuda")]
 pub(super) use part::Part;

@@ -1,16 +1,20 @@
 //! Consecutive units of the chosen columns, verified, in one buffer.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use crate::file::SMALLEST_IN_PLACE;
 use crate::loader::source::Source;
 use crate::store::Reuse;
 use crate::sys::DIRECT_ALIGNMENT;
-use crate::table::{Access, ColumnLayout, Extent, Fetch, Located, Place, bytes_in, locate_all};
-use crate::{Error, MallocResource, RefResourceView, RefResourceViewMut, Result};
+use crate::table::{Access, ColumnLayout, Extent, Fetch, Located, Place, bytes_in, locate_all, offset_in_file};
+use crate::{Error, MallocResource, RefResourceView, RefResourceViewMut, Resource, Result};
 
 /// The start of a mask that is not there, since nothing is missing.
 const ABSENT: usize = usize::MAX;
+
+/// Marks a start that is an address on the device.
+const ON_DEVICE: usize = 1 << 62;
 
 /// From this size a buffer is worth aligning, so that its rows cross fewer cache lines.
 const SMALLEST_ALIGNED: usize = 2 << 10;
@@ -21,8 +25,7 @@ pub(in crate::loader) struct Part {
     memory: RefResourceView<u8>,
     /// Where each buffer starts. That is all the bookkeeping, which matters with thousands of columns.
     starts: Box<[usize]>,
-    /// Whether the values are on a device, where their starts are addresses.
-    is_on_device: bool,
+    _slot: Option<Arc<dyn Resource>>,
 }
 
 impl Part {
@@ -79,20 +82,19 @@ impl Part {
             starts[buffer] = target.as_ptr().addr() - origin;
             (extents, target)
         }))?;
-        Ok(Self { memory: memory.freeze(), starts, is_on_device: false })
+        Ok(Self { memory: memory.freeze(), starts, _slot: None })
     }
 
-    /// For a part that was held with no values: says where each column's are on a device.
+    /// Says where the values of a column that was held without them are.
     #[cfg(feature = "cuda")]
-    pub(in crate::loader) fn with_values_at(
-        mut self,
-        columns: &[ColumnLayout],
-        addresses: impl Iterator<Item = usize>,
-    ) -> Self {
-        for (column, address) in columns.iter().zip(addresses) {
-            self.starts[column.data_buffer(column.field.depth)] = address;
-        }
-        Self { is_on_device: true, ..self }
+    pub(in crate::loader) fn set_values_on_device(&mut self, column: &ColumnLayout, address: usize) {
+        self.starts[column.data_buffer(column.field.depth)] = ON_DEVICE | address;
+    }
+
+    /// Keeps the slot that those values are in.
+    #[cfg(feature = "cuda")]
+    pub(super) fn holding(self, slot: Arc<dyn Resource>) -> Self {
+        Self { _slot: Some(slot), ..self }
     }
 }
 
@@ -104,15 +106,6 @@ fn alignment_for(len: usize) -> usize {
     }
 }
 
-/// Where a buffer would start in the file if all of it lay around its longest extent.
-fn offset_in_file(extents: &[Extent<'_>]) -> usize {
-    let longest = (0..extents.len()).max_by_key(|&index| extents[index].len());
-    match longest.map(|index| (&extents[index], bytes_in(&extents[..index]))) {
-        Some((Extent::Stored(stored), before)) => (stored.offset() as usize).wrapping_sub(before),
-        _ => 0,
-    }
-}
-
 impl<'a> Place<'a> for &'a Part {
     #[inline(always)]
     fn has_mask(self, buffer: usize) -> bool {
@@ -120,11 +113,11 @@ impl<'a> Place<'a> for &'a Part {
     }
 
     #[inline(always)]
-    fn extent(self, column: &'a ColumnLayout, buffer: usize, bytes: Range<usize>) -> Result<Extent<'a>> {
+    fn extent(self, _column: &'a ColumnLayout, buffer: usize, bytes: Range<usize>) -> Result<Extent<'a>> {
         let start = self.starts[buffer];
         let bytes = start + bytes.start..start + bytes.end;
-        if self.is_on_device && buffer == column.data_buffer(column.field.depth) {
-            return Ok(Extent::Device(bytes));
+        if start >= ON_DEVICE {
+            return Ok(Extent::Device(bytes.start - ON_DEVICE..bytes.end - ON_DEVICE));
         }
         Ok(Extent::Held(&self.memory[bytes]))
     }

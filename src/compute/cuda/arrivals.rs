@@ -1,0 +1,187 @@
+//! Many copies to a device in one call, and the checksums of what arrived.
+
+use std::marker::PhantomData;
+
+use bytemuck::{Pod, Zeroable};
+
+use super::context::{Context, Kernel, Module};
+use super::list::PinnedList;
+use crate::cuda::{DeviceSliceMut, Stream, check, sys};
+use crate::error::ensure;
+use crate::{RefResourceView, Result};
+
+/// `WARPS` in `kernels/common.cuh`: the kernel gives a warp to each block of bytes.
+const BLOCKS_PER_LAUNCH_BLOCK: usize = 8;
+
+/// `Block` in `kernels/lists.cu`.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Block {
+    address: u64,
+    len: u32,
+    checksum: u32,
+}
+
+/// The streams and the list that one thread's [`Arrivals`] use.
+pub(crate) struct Dock {
+    /// Threads share it: copies that alternate between streams leave the bus idle between them.
+    bus: Stream,
+    /// Another one, since a kernel may wait for a gap in the caller's work, and the next copies need not.
+    checks: Stream,
+    list: PinnedList,
+}
+
+impl Dock {
+    pub(crate) fn new(bus: &Stream) -> Result<Self> {
+        Ok(Self { bus: bus.clone(), checks: Stream::urgent(bus.device())?, list: PinnedList::default() })
+    }
+}
+
+/// Copies into device memory that stays borrowed until they have arrived. Dropping it waits for them.
+pub(crate) struct Arrivals<'a> {
+    dock: &'a mut Dock,
+    /// Each with its target. Those before `queued` are on the stream.
+    sources: Vec<RefResourceView<u8>>,
+    addresses: Vec<u64>,
+    queued: usize,
+    /// Each with the checksum that it must have.
+    blocks: Vec<Block>,
+    targets: PhantomData<DeviceSliceMut<'a, u8>>,
+}
+
+impl<'a> Arrivals<'a> {
+    pub(crate) fn new(dock: &'a mut Dock) -> Self {
+        Self { dock, sources: Vec::new(), addresses: Vec::new(), queued: 0, blocks: Vec::new(), targets: PhantomData }
+    }
+
+    /// Notes a copy of `parts`, end to end, over `to`. The host never reads them.
+    ///
+    /// `checksums` are those of its blocks of `block_bytes`, or none if it needs no check.
+    pub(crate) fn add(
+        &mut self,
+        parts: impl IntoIterator<Item = RefResourceView<u8>>,
+        to: DeviceSliceMut<'a, u8>,
+        block_bytes: usize,
+        checksums: &[u32],
+    ) {
+        let mut done = 0;
+        for part in parts.into_iter().filter(|part| !part.is_empty()) {
+            assert!(part.len() <= to.len() - done, "a copy passes the end of its target");
+            self.addresses.push(to.address() + done as u64);
+            done += part.len();
+            self.sources.push(part);
+        }
+        let blocks = (0..to.len()).step_by(block_bytes).zip(checksums).map(|(start, &checksum)| Block {
+            address: to.address() + start as u64,
+            len: block_bytes.min(to.len() - start) as u32,
+            checksum,
+        });
+        self.blocks.extend(blocks);
+    }
+
+    /// Starts the copies that were noted since the last call.
+    pub(crate) fn start(&mut self) -> Result<()> {
+        let first = std::mem::replace(&mut self.queued, self.sources.len());
+        queue_copies(&self.dock.bus, &self.sources[first..], &self.addresses[first..])
+    }
+
+    /// Makes all the copies so far, waits without using a core, and says whether every block has its checksum.
+    pub(crate) fn wait(&mut self) -> Result<bool> {
+        if self.sources.is_empty() {
+            return Ok(true);
+        }
+        self.start()?;
+        let is_sound = check_blocks(self.dock, &self.blocks)?;
+        self.queued = 0;
+        self.sources.clear();
+        self.addresses.clear();
+        self.blocks.clear();
+        Ok(is_sound)
+    }
+}
+
+impl Drop for Arrivals<'_> {
+    fn drop(&mut self) {
+        if self.queued > 0 {
+            // An error means a dead context, which touches no memory any more.
+            let _ = self.dock.checks.finish(self.dock.bus.synchronize());
+        }
+    }
+}
+
+fn queue_copies(bus: &Stream, sources: &[RefResourceView<u8>], to: &[u64]) -> Result<()> {
+    let _current = bus.device().enter()?;
+    let from: Vec<u64> = sources.iter().map(|source| source.as_ptr().expose_provenance() as u64).collect();
+    let lens: Vec<usize> = sources.iter().map(RefResourceView::len).collect();
+    let attributes = &sys::CopyAttributes::BESIDE_KERNELS;
+    let stream = bus.handle();
+    // SAFETY: the three lists have one length. `add` kept each copy within its own part of a borrowed target, and the
+    // sources are held until the stream has passed them. One set of attributes holds from the first copy on.
+    let batched = || unsafe {
+        sys::cuMemcpyBatchAsync(to.as_ptr(), from.as_ptr(), lens.as_ptr(), to.len(), attributes, &0, 1, &mut 0, stream)
+    };
+    if sources.len() > 1 && batched() == sys::CUresult::CUDA_SUCCESS {
+        return Ok(());
+    }
+    // The driver lacks that call or refuses it, and has then queued nothing.
+    sources.iter().zip(to).try_for_each(|(from, &to)| {
+        // SAFETY: as above.
+        check(
+            unsafe { sys::cuMemcpyHtoDAsync_v2(to, from.as_ptr().cast(), from.len(), stream) },
+            "copying to the device",
+        )
+    })
+}
+
+fn check_blocks(dock: &mut Dock, blocks: &[Block]) -> Result<bool> {
+    let device = dock.bus.device();
+    dock.checks.wait_for(&dock.bus)?;
+    if blocks.is_empty() {
+        return dock.checks.sleep_until_done().map(|()| true);
+    }
+    ensure!(blocks.iter().all(|block| block.len <= 1 << 30), Limit, "a checksum covers at most 1 GiB");
+    let (room, address) = dock.list.room(device, size_of_val(blocks))?;
+    let list: &mut [Block] = bytemuck::cast_slice_mut(&mut room[..size_of_val(blocks)]);
+    // A checksum that the kernel did not write must not pass.
+    list.iter_mut().zip(blocks).for_each(|(entry, block)| *entry = Block { checksum: !block.checksum, ..*block });
+    let kernel = Kernel(Module::Lists, "checksum_ranges", None);
+    let launch_blocks = blocks.len().div_ceil(BLOCKS_PER_LAUNCH_BLOCK);
+    // SAFETY: the kernel reads the blocks, which lie in borrowed targets, and writes only in the list. Dropping the
+    // `Arrivals` drains the stream if the wait below is not reached.
+    unsafe { Context::of(device)?.launch(&dock.checks, kernel, launch_blocks, arguments![address, blocks.len()]) }?;
+    dock.checks.sleep_until_done()?;
+    let (room, _) = dock.list.room(device, size_of_val(blocks))?;
+    Ok(room[..size_of_val(blocks)] == *bytemuck::cast_slice::<Block, u8>(blocks))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cuda::Device;
+
+    #[test]
+    #[ignore = "needs a CUDA device"]
+    fn the_kernel_equals_crc32fast_at_every_length_and_alignment() {
+        let device = Device::new(0).unwrap();
+        let stream = Stream::new(device).unwrap();
+        let mut dock = Dock::new(&stream).unwrap();
+        let mut rng = fastrand::Rng::with_seed(1);
+        let bytes: RefResourceView<u8> = (0..1 << 20).map(|_| rng.u8(..)).collect();
+        let lens = (1..2200).chain([4095, 4096, 4097, 16_383, 16_384, 65_537, (1 << 20) - 1, 1 << 20]);
+        let cases: Vec<(usize, usize)> = lens.flat_map(|len| (0..4).map(move |shift| (len, shift))).collect();
+        let room = |len: usize| (len + 4).next_multiple_of(4);
+        let mut memory = device.zeroed::<u8>(cases.iter().map(|&(len, _)| room(len)).sum()).unwrap();
+        for wrong in [None, Some(0), Some(cases.len() / 2), Some(cases.len() - 1)] {
+            let mut arrivals = Arrivals::new(&mut dock);
+            let mut rest = DeviceSliceMut::from(&mut memory);
+            for (number, &(len, shift)) in cases.iter().enumerate() {
+                let own;
+                (own, rest) = rest.split_at(room(len));
+                let checksum = crc32fast::hash(&bytes[..len]) ^ u32::from(wrong == Some(number));
+                let parts = [bytes.slice(..len / 3), bytes.slice(len / 3..len)];
+                arrivals.add(parts, own.slice(shift..shift + len), 1 << 20, &[checksum]);
+            }
+            assert_eq!(arrivals.wait().unwrap(), wrong.is_none(), "{wrong:?}");
+        }
+    }
+}

@@ -1,0 +1,147 @@
+// Work on lists of byte ranges at any address: copying them, and their CRC-32. A warp takes a range.
+//
+// The lists lie in pinned host memory, so a launch needs no copy before it, and does not wait behind others on the bus.
+
+#include "common.cuh"
+
+// `Move` in moves.rs: two addresses of 56 bits, each under one byte of a 16-bit length.
+struct alignas(16) Move {
+    u64 from, to;
+};
+
+constexpr u64 ADDRESS_MASK = (u64(1) << 56) - 1;
+
+// Both addresses leave the same remainder when divided by the size of `T`.
+template <typename T>
+DEVICE void copy_range(const u8* __restrict__ from, u8* __restrict__ to, u32 len) {
+    constexpr u32 IN_FLIGHT = 8;
+    const u32 head = min(len, u32(-u64(to) % sizeof(T)));
+    const u32 words = (len - head) / sizeof(T);
+    const u32 tail = head + words * sizeof(T);
+    if (lane() < head) to[lane()] = from[lane()];
+    if (tail + lane() < len) to[tail + lane()] = from[tail + lane()];
+    const T* source = reinterpret_cast<const T*>(from + head);
+    T* target = reinterpret_cast<T*>(to + head);
+#pragma unroll 1
+    for (u32 first = lane(); first < words; first += 32 * IN_FLIGHT) {
+        T loaded[IN_FLIGHT] = {};
+#pragma unroll
+        for (u32 i = 0; i < IN_FLIGHT; ++i) {
+            if (first + 32 * i < words) loaded[i] = source[first + 32 * i];
+        }
+#pragma unroll
+        for (u32 i = 0; i < IN_FLIGHT; ++i) {
+            if (first + 32 * i < words) target[first + 32 * i] = loaded[i];
+        }
+    }
+}
+
+// A block takes `per_block` moves, at most `THREADS`.
+KERNEL void move_ranges(const Move* moves, u64 count, u32 per_block) {
+    __shared__ Move own[THREADS];
+    const u64 first = u64(blockIdx.x) * per_block;
+    const u32 own_count = min(count - first, u64(per_block));
+    if (threadIdx.x < own_count) own[threadIdx.x] = moves[first + threadIdx.x];
+    __syncthreads();
+    for (u32 index = warp(); index < own_count; index += WARPS) {
+        const Move move = own[index];
+        const u32 len = (move.from >> 56) | (move.to >> 56) << 8;
+        const u8* from = reinterpret_cast<const u8*>(move.from & ADDRESS_MASK);
+        u8* to = reinterpret_cast<u8*>(move.to & ADDRESS_MASK);
+        const u32 apart = move.from ^ move.to;
+        if (apart % 16 == 0) {
+            copy_range<uint4>(from, to, len);
+        } else if (apart % 4 == 0) {
+            copy_range<u32>(from, to, len);
+        } else if (apart % 2 == 0) {
+            copy_range<u16>(from, to, len);
+        } else {
+            copy_range<u8>(from, to, len);
+        }
+    }
+}
+
+// CRC-32 works on polynomials over two elements, modulo a fixed one. The highest bit of a word is the constant term.
+constexpr u32 ONE = 0x80000000;
+constexpr u32 X_TO_THE_32 = 0xedb88320;
+
+DEVICE u32 times_x(u32 value) { return value >> 1 ^ (value & 1 ? X_TO_THE_32 : 0); }
+
+DEVICE u32 multiply(u32 left, u32 right) {
+    u32 product = 0;
+#pragma unroll 8
+    for (u32 term = ONE; term != 0; term >>= 1, right = times_x(right)) {
+        if (left & term) product ^= right;
+    }
+    return product;
+}
+
+// x to the power of 32 times `words`, for up to 63 words.
+DEVICE u32 shift_by(u32 words) {
+    u32 power = ONE;
+    u32 square = X_TO_THE_32;
+#pragma unroll 1
+    for (u32 bit = 1; bit < 64; bit *= 2, square = multiply(square, square)) {
+        if (words & bit) power = multiply(power, square);
+    }
+    return power;
+}
+
+DEVICE u32 add_bytes(u32 state, const u8* bytes, u32 count) {
+    for (u32 index = 0; index < count; ++index) {
+        state ^= bytes[index];
+#pragma unroll
+        for (u32 bit = 0; bit < 8; ++bit) state = times_x(state);
+    }
+    return state;
+}
+
+// `Block` in arrivals.rs. The kernel writes `checksum`.
+struct alignas(16) Block {
+    u64 address;
+    u32 len, checksum;
+};
+
+// A range's state is the sum of its words, each times x^32 for every word from itself to the end. So lane `l` folds the
+// words `l`, `l + 32`, ... with tables that multiply by x^1024, and shifts its sum by the lanes from itself to the last.
+KERNEL void checksum_ranges(Block* blocks, u64 count) {
+    constexpr u32 IN_FLIGHT = 8;
+    __shared__ u32 tables[4][256];
+    static_assert(THREADS == 256, "each thread fills one entry of each table");
+    const u32 lane_shift = shift_by(32 - lane());
+    const u32 round_shift = __shfl_sync(ALL_LANES, lane_shift, 0);
+    for (u32 byte = 0; byte < 4; ++byte) tables[byte][threadIdx.x] = multiply(threadIdx.x << 8 * byte, round_shift);
+    __syncthreads();
+
+    const u64 index = u64(blockIdx.x) * WARPS + warp();
+    if (index >= count) return;
+    const Block block = blocks[index];
+    const u8* bytes = reinterpret_cast<const u8*>(block.address);
+    const u32 head = min(block.len, u32(-block.address % 4));
+    const i32 words = (block.len - head) / 4;
+    u32 state = add_bytes(~0u, bytes, head);
+    if (words > 0) {
+        const u32* body = reinterpret_cast<const u32*>(bytes + head);
+        u32 sum = 0;
+        // Zeros in front change nothing, and make the words a whole number of rounds.
+#pragma unroll 1
+        for (i32 first = i32(lane()) - i32(u32(-words) % (32 * IN_FLIGHT)); first < words; first += 32 * IN_FLIGHT) {
+            u32 loaded[IN_FLIGHT];
+#pragma unroll
+            for (i32 i = 0; i < IN_FLIGHT; ++i) {
+                const i32 word = first + 32 * i;
+                loaded[i] = (word >= 0 ? body[word] : 0) ^ (word == 0 ? state : 0);
+            }
+#pragma unroll
+            for (u32 i = 0; i < IN_FLIGHT; ++i) {
+                sum = tables[0][sum & 255] ^ tables[1][sum >> 8 & 255] ^ tables[2][sum >> 16 & 255] ^
+                      tables[3][sum >> 24] ^ loaded[i];
+            }
+        }
+        state = multiply(sum, lane_shift);
+        for (u32 distance = 16; distance > 0; distance /= 2) state ^= __shfl_xor_sync(ALL_LANES, state, distance);
+    }
+    state = add_bytes(state, bytes + head + 4 * words, (block.len - head) % 4);
+    __syncwarp();
+    if (lane() == 0) blocks[index].checksum = ~state;
+}

@@ -1,0 +1,13 @@
+//! Stored bytes to a device, verified, with as little work for the host as can be.
+//!
+//! Where the page cache holds a file and [may be pinned](pins), the copy engine brings whole blocks straight from it,
+//! and a kernel verifies them on the device. Everything else is read and verified into pinned buffers on the host. So
+//! are blocks that fail on the device, which gives damage the same error on every route.
+
+mod buffers;
+mod freight;
+mod pins;
+
+pub(crate) use buffers::upload_buffers;
+pub(crate) use freight::{Freight, Routes, STAGED_BYTES, whole_blocks_around};
+pub(crate) use pins::{PinRule, Pins};

@@ -1,0 +1,242 @@
+//! Windows on a device: whole chunks cross the bus, from the pinned page cache or staged, and are gathered there.
+
+use std::fs::{self, File};
+use std::os::unix::fs::FileExt;
+use std::time::Duration;
+
+use fastrand::Rng;
+use resview::compute::Scaling;
+use resview::cuda::{Device, TransferOptions};
+use resview::dataset::IoMode;
+use resview::loader::{Loader, LoaderOptions, Padding, Shuffle};
+use resview::{Array, Batch, Bool, Column, DType, Dataset, Result, Writer};
+
+use crate::cases::{Stored, epoch, tightest};
+use crate::common;
+use crate::gpu::turn;
+use crate::process::{Usage, alone};
+
+fn options(batch_size: usize) -> LoaderOptions {
+    LoaderOptions::new(batch_size).chunk_bytes(256 << 10).lanes(8).row_numbers(true)
+}
+
+fn on_device(dataset: &Dataset, options: &LoaderOptions) -> Loader<Device> {
+    Loader::on_device(dataset, options, Device::new(0).unwrap()).unwrap()
+}
+
+fn epoch_on_host(loader: &mut Loader<Device>) -> Result<Vec<Batch>> {
+    loader.batches().map(|batch| batch?.to_host(&TransferOptions::new())).collect()
+}
+
+/// Runs epochs until one has come straight from the page cache, apart from narrow columns.
+fn run_until_direct(loader: &mut Loader<Device>) {
+    for _ in 0..200 {
+        let before = loader.stats();
+        loader.batches().for_each(|batch| drop(batch.unwrap()));
+        let after = loader.stats();
+        if after.bytes_direct - before.bytes_direct > 5 * (after.bytes_staged - before.bytes_staged) {
+            return;
+        }
+    }
+    panic!("the page cache was not pinned: {:?}", loader.stats());
+}
+
+/// Rows of an odd size, lists with gaps and one long list, and a narrow column.
+fn mixed(rows: usize) -> Batch {
+    let rng = &mut Rng::with_seed(1);
+    let lengths = (0..rows).map(|row| if row == 700 { 400_000 } else { row * 7919 % 900 });
+    let lists = Column::lists(lengths.map(|len| Vec::from_iter((0..len).map(|_| rng.u16(..)))));
+    let present = Vec::from_iter((0..rows).map(|row| Bool::from(row % 11 != 3)));
+    let x = Column::new(common::random_array(rng, DType::U8, &[rows, 1001])).unwrap();
+    let label = Column::from(Vec::from_iter(0..rows as i64));
+    Batch::new([("x", x), ("lists", lists.clone()), ("gaps", lists.with_validity(present).unwrap()), ("label", label)])
+        .unwrap()
+}
+
+#[test]
+#[ignore = "needs a CUDA device"]
+fn every_route_gives_the_hosts_batches() {
+    let _turn = turn();
+    let one_file = Stored::new(mixed(14_000), 700_001);
+    let many_files = Stored::in_files(mixed(3000), 1 << 20, &[1, 1000, 1000, 2222]);
+    let widened = |options: LoaderOptions| options.columns(["lists"]).convert("lists", DType::I64, Scaling::NONE);
+    let forms = [
+        options(100),
+        options(333).shuffle(Shuffle::None).rank(1, 3),
+        options(64).rank(2, 3).convert("x", DType::F32, Scaling::new(0.5, 1.0)),
+        options(50).pad("lists", Padding::truncating(700).fill(7)).pad("gaps", Padding::truncating(40_000)),
+        widened(options(50)).pad("lists", Padding::truncating(300).fill(-100)),
+        widened(options(50)).token_windows("lists", 2049, 2048),
+    ];
+    for (number, form) in forms.iter().enumerate() {
+        let stored = if number == 0 || number == 5 { &one_file } else { &many_files };
+        let dataset = stored.open(IoMode::Auto);
+        let mut host = Loader::new(&dataset, form).unwrap();
+        let expected = epoch(&mut host);
+        // With the tightest budget, some pieces find no slot.
+        let budgets = std::iter::successors(Some(tightest(&dataset, form)), |budget| Some(budget + budget / 16));
+        let fits = |budget: &usize| {
+            Loader::on_device(&dataset, &form.clone().memory_budget(*budget), Device::new(0).unwrap()).is_ok()
+        };
+        let tight = form.clone().memory_budget(budgets.into_iter().find(fits).unwrap());
+        for (route, options) in
+            [form.clone().pin_cache(0), form.clone().pin_cache(1 << 30), tight.pin_cache(1 << 30)].iter().enumerate()
+        {
+            let mut loader = on_device(&dataset, options);
+            for _ in 0..3 {
+                loader.set_epoch(0);
+                assert!(epoch_on_host(&mut loader).unwrap() == expected, "form {number}, route {route}");
+            }
+            // A fill that no stored value converts to keeps its column on the host.
+            let stats = loader.stats();
+            assert_eq!(stats.bytes_direct > 0, route > 0 && number != 4, "form {number}, route {route}: {stats:?}");
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs a CUDA device"]
+fn damage_on_any_route_is_the_hosts_error() {
+    let _turn = turn();
+    for pin_cache in [0, 1 << 30] {
+        let stored = Stored::dense(10_000, 4000);
+        let dataset = stored.open(IoMode::Auto);
+        let options = options(100).pin_cache(pin_cache);
+        let mut loader = on_device(&dataset, &options);
+        if pin_cache > 0 {
+            run_until_direct(&mut loader);
+        }
+        let file = File::options().read(true).write(true).open(&stored.path).unwrap();
+        // Between epochs, and before the opening of the second loader.
+        file.write_all_at(b"!", 33_554_000).unwrap();
+        let expected = Loader::new(&dataset, &options).unwrap().batches().find_map(Result::err).unwrap().to_string();
+        for mut loader in [loader, on_device(&stored.open(IoMode::Auto), &options)] {
+            let checked = |batch: Result<Batch<Device>>| {
+                batch?.to_host(&TransferOptions::new()).map(|batch| stored.check(&batch))
+            };
+            let error = (0..3).find_map(|_| loader.batches().map(checked).find_map(Result::err)).unwrap();
+            assert_eq!(error.to_string(), expected);
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs a CUDA device"]
+fn a_file_that_is_cut_or_overwritten_under_its_pins_gives_the_old_values_or_an_error() {
+    let _turn = turn();
+    for change in 0..3 {
+        let stored = Stored::dense(10_000, 4000);
+        let mut loader = on_device(&stored.open(IoMode::Auto), &options(100));
+        run_until_direct(&mut loader);
+        let file = File::options().write(true).open(&stored.path).unwrap();
+        let others = common::random_bytes(&mut Rng::with_seed(2), file.metadata().unwrap().len() as usize);
+        match change {
+            0 => file.set_len(5000).unwrap(),
+            1 => file.write_all_at(&others, 0).unwrap(),
+            _ => fs::write(&stored.path, others).unwrap(),
+        }
+        let mut errors = 0;
+        for _ in 0..3 {
+            for batch in loader.batches() {
+                match batch {
+                    Ok(batch) => stored.check(&batch.to_host(&TransferOptions::new()).unwrap()),
+                    Err(_) => errors += 1,
+                }
+            }
+        }
+        // Pages that are pinned outlast a cut, but not a write in place.
+        assert!(change != 1 || errors > 0);
+    }
+}
+
+#[test]
+#[ignore = "needs a CUDA device"]
+fn loaders_of_one_file_share_its_pins_and_processes_work_at_once() {
+    let _turn = turn();
+    const SHARED_FILE: &str = "RESVIEW_TEST_SHARED_FILE";
+    let name = "gpu_window::loaders_of_one_file_share_its_pins_and_processes_work_at_once";
+    let stored = Stored::dense(10_000, 4000);
+    let path = std::env::var_os(SHARED_FILE).map_or(stored.path.clone(), Into::into);
+    let mut command = std::process::Command::new(std::env::current_exe().unwrap());
+    command.args(["--exact", name, "--ignored"]).env(SHARED_FILE, &path);
+    let other_process = (path == stored.path).then(|| command.spawn().unwrap());
+    // Room for the file once.
+    let options = options(100).pin_cache(50 << 20);
+    let mut loaders = [1, 2].map(|seed| on_device(&Dataset::open(&path).unwrap(), &options.clone().seed(seed)));
+    loaders.iter_mut().for_each(run_until_direct);
+    std::thread::scope(|scope| {
+        for loader in &mut loaders {
+            scope.spawn(|| {
+                epoch_on_host(loader).unwrap().iter().for_each(|batch| stored.check(batch));
+                assert_eq!(loader.stats().bytes_pinned, fs::metadata(&path).unwrap().len());
+            });
+        }
+    });
+    assert!(other_process.is_none_or(|mut process| process.wait().unwrap().success()));
+}
+
+#[test]
+#[ignore = "needs a CUDA device"]
+fn a_drop_in_mid_flight_gives_back_all_memory_which_stays_within_the_budget() {
+    let _turn = turn();
+    alone("gpu_window::a_drop_in_mid_flight_gives_back_all_memory_which_stays_within_the_budget", || {
+        const BUDGET: usize = 64 << 20;
+        let stored = Stored::dense(30_000, 4000);
+        let device = Device::new(0).unwrap();
+        let run = |round: usize| {
+            let free = device.free_memory().unwrap();
+            let options = LoaderOptions::new(200).memory_budget(BUDGET).pin_cache(130 << 20);
+            let mut loader = on_device(&stored.open(IoMode::Auto), &options);
+            loader.wait(Duration::from_micros(300 * round as u64));
+            loader.batches().take(round * 37 % 150).for_each(|batch| drop(batch.unwrap()));
+            if round % 10 == 9 {
+                // It could not, if an earlier loader still counted as pinning.
+                run_until_direct(&mut loader);
+            }
+            free.saturating_sub(device.free_memory().unwrap())
+        };
+        (0..5).for_each(|round| _ = run(round));
+        let before = Usage::now();
+        let free = device.free_memory().unwrap();
+        let most_taken = (0..30).map(run).max().unwrap();
+        // The driver hands memory out in pages of 2 MiB.
+        assert!((BUDGET / 2..BUDGET + (8 << 20)).contains(&most_taken), "{most_taken}");
+        before.assert_flat(32 << 20);
+        assert!(device.free_memory().unwrap() + (4 << 20) >= free);
+        assert!(!fs::read_to_string("/proc/self/maps").unwrap().contains("data.resv"));
+    });
+}
+
+#[test]
+#[ignore = "needs a CUDA device"]
+fn arrays_from_the_pinned_page_cache_are_verified_too() {
+    let _turn = turn();
+    let directory = common::scratch();
+    let path = directory.path().join("arrays.resv");
+    let rng = &mut Rng::with_seed(1);
+    let lens = [0, 70 << 20, 5, 16_385, (40 << 20) + 1];
+    let arrays: Vec<Array> = lens.iter().map(|&len| common::random_array(rng, DType::U8, &[len])).collect();
+    let names = ["a", "b", "c", "d", "e"];
+    let mut writer = Writer::create(&path).unwrap();
+    names.iter().zip(&arrays).for_each(|(name, array)| writer.write_array(name, array).unwrap());
+    writer.finish().unwrap();
+    let dataset = Dataset::open(&path).unwrap();
+    let device = Device::new(0).unwrap();
+    let options = TransferOptions::new().threads(1).pin_cache(1 << 30);
+    for (loaded, array) in dataset.arrays_to_device(names, device, &options).unwrap().iter().zip(&arrays) {
+        assert!(loaded.to_host(&options).unwrap() == *array);
+    }
+    File::options().write(true).open(&path).unwrap().write_all_at(b"1234", 109 << 20).unwrap();
+    let error = dataset.arrays_to_device(names, device, &options).unwrap_err();
+    assert_eq!(error.to_string(), dataset.array("e").unwrap_err().to_string());
+}
+
+#[test]
+#[ignore = "needs a CUDA device"]
+fn a_transform_runs_before_the_upload() {
+    let _turn = turn();
+    let dataset = Stored::new(mixed(3000), 1 << 20).open(IoMode::Auto);
+    let options = options(100).transform(|batch, seed| batch.slice(seed as usize % 50..));
+    let expected = epoch(&mut Loader::new(&dataset, &options).unwrap());
+    assert!(epoch_on_host(&mut on_device(&dataset, &options)).unwrap() == expected);
+}
