@@ -44,7 +44,11 @@ mod element;
 #[forbid(unsafe_code)]
 mod error;
 #[forbid(unsafe_code)]
+mod interleave;
+#[forbid(unsafe_code)]
 mod parallel;
+#[forbid(unsafe_code)]
+mod permutation;
 #[forbid(unsafe_code)]
 mod progress;
 

@@ -7,6 +7,7 @@ use clap::{Args, Parser, Subcommand};
 use resview::formats::Format;
 
 use crate::import::ImportArguments;
+use crate::split::SplitArguments;
 
 /// Checksummed datasets for out-of-core machine learning
 #[derive(Parser)]
@@ -22,6 +23,8 @@ pub(crate) enum Command {
     Import(Box<ImportArguments>),
     /// Write a dataset as .npy, safetensors, Arrow IPC or Parquet
     Export(ExportArguments),
+    /// Copy a dataset's rows into parts, such as for training and validation
+    Split(SplitArguments),
     /// Show a dataset's columns, named arrays and metadata
     Info {
         /// A dataset: a file or a directory

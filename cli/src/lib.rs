@@ -6,6 +6,7 @@ mod head;
 mod import;
 mod info;
 mod json;
+mod split;
 mod terminal;
 
 use std::ffi::OsString;
@@ -71,6 +72,7 @@ fn execute(command: Command) -> Result<()> {
     match command {
         Command::Import(arguments) => import::run(&arguments, out),
         Command::Export(arguments) => run_export(&arguments, out),
+        Command::Split(arguments) => split::run(&open(&arguments.source)?, &arguments, out),
         Command::Info { path, json } => info::run(&open(&path)?, json, out),
         Command::Head(arguments) => head::run(&arguments, out),
         Command::Verify { path } => run_verify(&path, out),

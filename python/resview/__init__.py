@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING
 from . import _native
 from ._columns import Binary, Masked, Ragged, SparseIndices, Text
 from ._compute import copy_if
-from ._dataset import Dataset, Field, Scan, open
+from ._dataset import Dataset, Field, Scan, concat, open
 from ._errors import (
     ChangedError,
     ChecksumError,
@@ -30,6 +30,7 @@ from ._errors import (
 from ._formats import export, import_files
 from ._loader import Loader, LoaderStats
 from ._loader_options import Convert, Pad
+from ._mixture import Mixture, mix
 from ._named import Arrays, load
 from ._native import DeviceArray
 from ._store import commit, open_or_build, vacuum, verify
@@ -53,6 +54,7 @@ __all__ = [
     "Loader",
     "LoaderStats",
     "Masked",
+    "Mixture",
     "Pad",
     "PartWriter",
     "Ragged",
@@ -64,10 +66,12 @@ __all__ = [
     "Writer",
     "append",
     "commit",
+    "concat",
     "copy_if",
     "export",
     "import_files",
     "load",
+    "mix",
     "open",
     "open_or_build",
     "save",

@@ -1,18 +1,19 @@
 """Reading datasets."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self, Unpack
+from typing import Any, Literal, NamedTuple, Self, Unpack
 
 import numpy as np
 
-from . import _native
+from . import _derived, _native
 from ._arrays import position, staged_indices
 from ._dtypes import dtype_by_tag
 from ._errors import replaced_since_pickled
 from ._loader import Loader
 from ._loader_options import LoaderOptions
+from ._map import mapped
 from ._named import Arrays
 from ._options import DEFAULT_BUDGET, IoMode, Path, absolute, count, names
 
@@ -49,14 +50,25 @@ class Field:
         return f"{self.name if self.name.isprintable() else repr(self.name)}: {self.type}"
 
 
+class _Recipe(NamedTuple):
+    step: _derived.Step
+    sources: list["Dataset"]
+    arguments: tuple[Any, ...]
+
+
 class Dataset:
     """A snapshot of a dataset, which `resview.open` makes. Threads may share it, and it pickles by path.
 
     Rows come as a dict from column name to a NumPy array or a `Ragged`. No byte is returned before its checksum has
     been verified, and arrays stay valid after the dataset is closed or collected.
+
+    `split`, `subset`, `filter`, `with_columns`, `rename`, `pack` and `resview.concat` give datasets that copy no rows.
+    Those have the path, metadata and named arrays of their first source, and pickle as the steps that made them.
     """
 
     __module__ = "resview"
+
+    _recipe: _Recipe | None = None
 
     def __init__(self, path: Path, *, io: IoMode = "auto", checksums: bool = True) -> None:
         path = absolute(path)
@@ -72,7 +84,24 @@ class Dataset:
         return cls.__new__(cls)._adopt(native, how, columns)
 
     def _clone(self) -> "Dataset":
-        return Dataset._over(self._handle, self._how, self._selected)
+        return self._with(self._handle, self._selected)
+
+    def _with(self, native: _native.Dataset, columns: list[str] | None) -> "Dataset":
+        other = Dataset._over(native, self._how, columns)
+        other._recipe = self._recipe
+        return other
+
+    def _stored_paths(self) -> set[str]:
+        paths = set()
+        seen = set()
+        waiting = [self]
+        while waiting:
+            dataset = waiting.pop()
+            paths.add(dataset.path)
+            if dataset._recipe and id(dataset._recipe) not in seen:
+                seen.add(id(dataset._recipe))
+                waiting += dataset._recipe.sources
+        return paths
 
     @property
     def _handle(self) -> _native.Dataset:
@@ -87,12 +116,12 @@ class Dataset:
 
     @property
     def id(self) -> str:
-        """A fingerprint of all that is stored, as 32 hexadecimal digits."""
+        """A fingerprint of all that is stored, or of its sources and steps, as 32 hexadecimal digits."""
         return self._handle.id
 
     @property
     def nbytes(self) -> int:
-        """The size of the files."""
+        """The size of the files or, for a dataset made of others, about what its rows would take in one."""
         return self._handle.stored_bytes
 
     @cached_property
@@ -116,12 +145,102 @@ class Dataset:
     @property
     def arrays(self) -> Arrays:
         """The named arrays, as `resview.load` gives them."""
+        if self._recipe:
+            return self._recipe.sources[0].arrays
         return Arrays(self.path, self._how[1], None, self._how[2], self._handle)
 
     def select(self, columns: str | Iterable[str]) -> "Dataset":
         """The same dataset with only these columns, in this order. Reads from it touch no other column."""
-        columns = names(columns)
-        return Dataset._over(self._handle.select(columns), self._how, columns)
+        # One number of a range is enough to refuse it.
+        given: Any = columns[:1] if isinstance(columns, range) else columns
+        columns = names(given)
+        if not all(isinstance(name, str) for name in columns):
+            raise TypeError("select takes the names of columns; to choose rows, call subset")
+        return self._with(self._handle.select(columns), columns)
+
+    def subset(self, rows: Any) -> "Dataset":
+        """The rows that a slice, a mask, or indices in any order and with repeats choose."""
+        step, argument = _derived.choice_of(rows, len(self))
+        return _derive(step, [self], argument)
+
+    def split(
+        self, *sizes: float, seed: int = 0, shuffle: bool = True, stratify: str | None = None, by: str | None = None
+    ) -> list["Dataset"]:
+        """Parts that share no row, each in stored order: `train, valid = ds.split(0.9, 0.1)`.
+
+        Sizes are fractions, or numbers of rows if all are integers. Rows that they leave over are in no part. The same
+        seed gives the same parts in every release, and `shuffle=False` gives runs of rows.
+
+        `stratify` gives each part its share of each value of a column. With `by`, a hash of a column's value chooses
+        the part, so that equal values stay together and an append moves no row; the fractions hold only on average.
+        """
+        settings = _derived.split_settings(sizes, seed, shuffle, stratify, by)
+        sources = [self._clone()]
+        parts = enumerate(self._handle.split(settings))
+        return [_made(native, _Recipe(_derived.part, sources, (settings, number))) for number, native in parts]
+
+    def filter(self, function: Callable[[Batch], Any], columns: str | Iterable[str] | None = None) -> "Dataset":
+        """The rows for which the mask `function(batch)` is true. It runs now, over `columns`: by default all."""
+        seen = self if columns is None else self.select(columns)
+        if not seen.columns:
+            raise ValueError("a filter needs a column to look at")
+        bits = _derived.packed_flags(_derived.flags_from(function, batch) for batch in seen.scan())
+        return _derive(_derived.masked, [self], bits)
+
+    def with_columns(self, other: "Dataset") -> "Dataset":
+        """These columns and those of `other`, row for row. A name in both keeps its place and comes from `other`."""
+        return _derive(_derived.side_by_side, [self, other])
+
+    def rename(self, names: Mapping[str, str]) -> "Dataset":
+        """The same rows, with a new name for each of these columns."""
+        if not isinstance(names, Mapping):
+            raise TypeError(f"rename takes a dict from old names to new ones, not {names!r}")
+        return _derive(_derived.renamed, [self], list(names.items()))
+
+    def pack(
+        self,
+        columns: str | Iterable[str],
+        length: int,
+        *,
+        overflow: Literal["split", "truncate", "drop", "error"],
+        fill: Mapping[str, float] | None = None,
+    ) -> "Dataset":
+        """Packs the documents in these ragged columns, which are equally long in each row, into rows of `length`.
+
+        With `overflow="split"`, documents run on into the next row, where the rest counts as a new one. Otherwise each
+        stays whole, and one that is too long is cut, left out or an error.
+
+        The result has these columns, `position_ids` (from 0 in each document) and `segment_ids` (from 1 in each row).
+        Padding is 0, or a column's `fill`. That also replaces each document's first item, so that no label crosses
+        documents: give one to labels, and none to inputs.
+        """
+        fills = _derived.numbers_by_name("fill", {} if fill is None else fill)
+        return _derive(_derived.packed, [self], names(columns), count("length", length), overflow, fills)
+
+    def map(
+        self,
+        function: Callable[[Batch], Mapping[str, Any]],
+        path: Path,
+        *,
+        columns: str | Iterable[str] | None = None,
+        batch_size: int = 1000,
+        workers: int = 0,
+        key: str = "",
+    ) -> "Dataset":
+        """A new dataset of what `function(batch)` gives: a dict of columns, of any number of rows, in this order.
+
+        It sees `columns`, by default all, and runs in `workers` processes or else in this one. The result is cached in
+        the directory `path`, and is made again if the source or the function changes, as for `resview.open_or_build`;
+        a `key` stands in for the function. After a kill, the next call goes on from the finished parts.
+        """
+        if not callable(function) or not isinstance(key, str):
+            raise TypeError("map takes a function of a batch, then a path, and any key as a string")
+        if not count("batch_size", batch_size):
+            raise ValueError("the batch size must be at least 1")
+        source = self._clone() if columns is None else self.select(columns)
+        path = absolute(path)
+        native = mapped(source, function, path, int(batch_size), count("workers", workers), key)
+        return Dataset._over(native, (path, "auto", True))
 
     def __len__(self) -> int:
         return self._handle.rows
@@ -176,7 +295,7 @@ class Dataset:
 
     def close(self) -> None:
         """Lets go of the files, once the arrays and loaders that came from them are gone too."""
-        self._open = None
+        self._open = self._recipe = None
 
     def __enter__(self) -> Self:
         return self
@@ -188,6 +307,8 @@ class Dataset:
         return self.scan().__arrow_c_stream__(requested_schema)
 
     def __reduce__(self) -> tuple[Any, ...]:
+        if self._recipe:
+            return remake, (*self._recipe, self.id, self._selected)
         return reopen, (self._how, self.id, self._selected)
 
     def __repr__(self) -> str:
@@ -196,7 +317,8 @@ class Dataset:
         fields = list(map(repr, self.schema.values()))
         if len(fields) > _COLUMNS_IN_REPR:
             fields[_COLUMNS_IN_REPR:] = [f"and {len(fields) - _COLUMNS_IN_REPR:,} more"]
-        return f"<resview.Dataset {self.path!r}: {len(self):,} rows of {{{', '.join(fields)}}}>"
+        origin = "derived from " if self._recipe else ""
+        return f"<resview.Dataset {origin}{self.path!r}: {len(self):,} rows of {{{', '.join(fields)}}}>"
 
 
 class Scan:
@@ -226,6 +348,42 @@ def open(path: Path, io: IoMode = "auto", *, checksums: bool = True) -> Dataset:
 
 def reopen(how: tuple[str, IoMode, bool], content_id: str, columns: list[str] | None) -> Dataset:
     dataset = open(how[0], how[1], checksums=how[2])
+    if dataset.id != content_id:
+        raise replaced_since_pickled(dataset.path)
+    return dataset if columns is None else dataset.select(columns)
+
+
+def concat(datasets: Iterable[Dataset]) -> Dataset:
+    """The rows of several datasets, end to end. They must have the same columns, in any order, with the same types."""
+    if isinstance(datasets, Dataset | Mapping):
+        raise TypeError("concat takes a list of datasets")
+    if not (sources := list(datasets)):
+        raise ValueError("there are no datasets to join")
+    return _derive(_derived.end_to_end, sources)
+
+
+def checked_dataset(value: object) -> Dataset:
+    if not isinstance(value, Dataset):
+        raise TypeError(f"expected a resview.Dataset, not a {type(value).__name__}")
+    return value
+
+
+def _derive(step: _derived.Step, sources: list[Dataset], *arguments: Any) -> Dataset:
+    # Clones, so that closing a source leaves this open.
+    sources = [checked_dataset(source)._clone() for source in sources]
+    return _made(step(*(source._handle for source in sources), *arguments), _Recipe(step, sources, arguments))
+
+
+def _made(native: _native.Dataset, recipe: _Recipe) -> Dataset:
+    dataset = Dataset._over(native, recipe.sources[0]._how)
+    dataset._recipe = recipe
+    return dataset
+
+
+def remake(
+    step: _derived.Step, sources: list[Dataset], arguments: tuple[Any, ...], content_id: str, columns: list[str] | None
+) -> Dataset:
+    dataset = _derive(step, sources, *arguments)
     if dataset.id != content_id:
         raise replaced_since_pickled(dataset.path)
     return dataset if columns is None else dataset.select(columns)

@@ -23,6 +23,7 @@ from ._upload import map_leaves, upload
 if TYPE_CHECKING:
     from ._ahead import Ahead
     from ._dataset import Dataset
+    from ._mixture import Mixture
 
 # More would mostly take the GIL from the thread that trains.
 _MOST_TRANSFORM_THREADS = 4
@@ -84,8 +85,9 @@ class Loader:
             repeats a row only if a rank could not otherwise have one. The last two mark repeats in the column
             `_repeated`. Default: "keep" on one rank, "even" on several.
         memory_budget: The most bytes held, apart from batches handed over. Default: 512 MiB.
-        seq_len, stride: Loads windows of `seq_len` tokens from one column laid end to end, in place of rows. One
-            starts every `stride` tokens, by default every `seq_len`.
+        seq_len, stride: Loads windows of `seq_len` tokens laid end to end, in place of rows. One starts every `stride`
+            tokens, by default every `seq_len`. All the columns are cut alike, and must be equally long in each row.
+        group_by_length: A ragged column. Rows of like length in it share a global batch, and need little padding.
         pad: Ragged columns to pad, each with a `Pad`, a width or `None`. Lengths come in the column `NAME_length`.
         convert: Columns to convert, each with a `Convert` or a dtype. A device loader converts on the device.
         row_numbers: Adds each row's index in the dataset as the column `_row`.
@@ -107,7 +109,7 @@ class Loader:
 
     _wrap: Callable[[Any], Any] | None = None
 
-    def __init__(self, dataset: "Dataset", batch_size: int = 256, **options: Unpack[LoaderOptions]) -> None:
+    def __init__(self, dataset: "Dataset | Mixture", batch_size: int = 256, **options: Unpack[LoaderOptions]) -> None:
         if not hasattr(dataset, "_clone"):
             raise TypeError(f"a loader takes a dataset from resview.open, not a {type(dataset).__name__}")
         self._dataset = dataset._clone()

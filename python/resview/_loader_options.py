@@ -26,6 +26,8 @@ class Pad:
     """How to pad a ragged column: to `width` items, or to the longest row of each batch.
 
     A row longer than `width` is an error unless `truncate` is set. `fill` appears as it is, after any conversion.
+    `side` is where the fill goes, `multiple` rounds the width up, and `mask` names an added `int64` column that is 1 at
+    the items and 0 at the fill.
     """
 
     __module__ = "resview"
@@ -33,6 +35,9 @@ class Pad:
     width: int | None = None
     fill: float = 0
     truncate: bool = False
+    side: Literal["left", "right"] = "right"
+    multiple: int | None = None
+    mask: str | None = None
 
 
 @dataclass(frozen=True)
@@ -56,6 +61,7 @@ class LoaderOptions(TypedDict, total=False):
     memory_budget: int
     seq_len: int | None
     stride: int | None
+    group_by_length: str | None
     pad: Mapping[str, Pad | int | None] | None
     convert: Mapping[str, Any] | None
     row_numbers: bool
@@ -103,10 +109,11 @@ def native_settings(columns: list[str], batch_size: int, options: LoaderOptions)
         name: to if isinstance(to, Convert) else Convert(to) for name, to in (given.get("convert") or {}).items()
     }
     return {name: count(name, given.get(name)) for name in counts} | {
-        "columns": given.get("columns"),
+        "columns": given.get("columns") if given.get("seq_len") is None else given.get("columns") or columns,
         "shuffle": "window" if shuffle is True else shuffle or "none",
         "last": given.get("last"),
         "windows": _windows(given.get("columns") or columns, given.get("seq_len"), given.get("stride")),
+        "group_by_length": given.get("group_by_length"),
         "pad": [_padding(name, how) for name, how in (given.get("pad") or {}).items()],
         "convert": [(name, tag_named(to.dtype), to.scale, to.bias) for name, to in conversions.items()],
         "row_numbers": bool(given.get("row_numbers")),
@@ -120,8 +127,8 @@ def _windows(columns: list[str], seq_len: int | None, stride: int | None) -> tup
         if stride is not None:
             raise ValueError("stride needs seq_len")
         return None
-    if len(columns) != 1:
-        raise ValueError(f"token windows run over one column; choose one of {columns} with columns=")
+    if not columns:
+        raise ValueError("token windows need a column")
     return columns[0], count("seq_len", seq_len), count("stride", seq_len if stride is None else stride)
 
 
@@ -129,4 +136,15 @@ def _padding(name: str, how: Pad | int | None) -> tuple[Any, ...]:
     pad = how if isinstance(how, Pad) else Pad(how)
     if not isinstance(pad.fill, Real):
         raise TypeError(f"column {name!r}: the fill must be a number, not {pad.fill!r}")
-    return name, count("width", pad.width), bool(pad.truncate), pad.fill or None
+    if pad.side not in ("left", "right"):
+        raise ValueError(f'column {name!r}: unknown side {pad.side!r}; choose "left" or "right"')
+    width = count("width", pad.width)
+    return (
+        name,
+        width,
+        bool(pad.truncate),
+        pad.fill or None,
+        pad.side == "left",
+        count("multiple", pad.multiple),
+        pad.mask,
+    )

@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 from . import _native
 
-_STATE = struct.Struct("<10xBBI16s7Q8x")
+_STATE = struct.Struct("<10xBBI16s7Q")
 _SHUFFLES = (None, "full", "window")
 
 
@@ -28,7 +28,7 @@ class Place(NamedTuple):
     @classmethod
     def of(cls, loader: _native.Loader) -> Self:
         state, steps, steps_left = loader.place()
-        shuffle, lane_bits, column, dataset, _, length, stride, seed, chunk_bytes, epoch, position = _STATE.unpack(
+        shuffle, lane_bits, column, dataset, _, length, stride, seed, chunk_bytes, epoch, position = _STATE.unpack_from(
             state
         )
         return cls(

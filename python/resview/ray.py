@@ -163,10 +163,13 @@ def _flattened(table: pa.Table, tensors: set[str]) -> pa.Table:
 
 
 def read(
-    path: Path, columns: str | Iterable[str] | None = None, *, io: IoMode = "read", **options: Any
+    path: Path | Dataset, columns: str | Iterable[str] | None = None, *, io: IoMode = "read", **options: Any
 ) -> ray.data.Dataset:
-    """A dataset as a Ray dataset. `options` go to `ray.data.read_datasource`. By default no file is mapped."""
-    dataset = Dataset(path, io=io)
+    """A dataset as a Ray dataset. `options` go to `ray.data.read_datasource`. By default no file is mapped.
+
+    An open dataset, such as one made of others, is read in its own mode.
+    """
+    dataset = path if isinstance(path, Dataset) else Dataset(path, io=io)
     return ray.data.read_datasource(Datasource(dataset if columns is None else dataset.select(columns)), **options)
 
 

@@ -13,6 +13,7 @@ from ._accelerate import AccelerateLoop
 from ._dataset import Dataset
 from ._epoch_count import EpochCount
 from ._loader_options import LoaderOptions
+from ._mixture import Mixture
 from ._named import open_arrays
 from ._native import DeviceArray, HostArray
 from ._options import IoMode, Path, count
@@ -43,7 +44,7 @@ class Loader(_loader.Loader):
     batch_sampler = None
     """Lightning asks for this of whatever has a `sampler`."""
 
-    def __init__(self, dataset: Dataset, batch_size: int = 256, **options: Unpack[LoaderOptions]) -> None:
+    def __init__(self, dataset: Dataset | Mixture, batch_size: int = 256, **options: Unpack[LoaderOptions]) -> None:
         self._maker = os.getpid()
         self._epoch_count = EpochCount()
         super().__init__(dataset, batch_size, **options)

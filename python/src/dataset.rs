@@ -5,16 +5,17 @@ use std::path::PathBuf;
 use pyo3::prelude::*;
 use pyo3::types::{PyCapsule, PyDict, PyTuple};
 use resview::cuda::{Device, TransferOptions};
-use resview::dataset::{Field, IoMode, Metadata, ScanOptions};
+use resview::dataset::{Field, IoMode, Metadata, MixOptions, ScanOptions};
 use resview::{Array, Progress};
 
+use crate::derived::{Fill, SplitSettings, pack_options};
 use crate::device::open_device;
 use crate::errors::OrRaise;
 use crate::host::HostArray;
 use crate::interrupt::{interruptible, interruptible_if_long};
 use crate::lock::Lock;
 use crate::meaning::Meaning;
-use crate::options::open_options;
+use crate::options::{Optionally, open_options};
 use crate::output::Output;
 
 /// The least that a random read of a cold row fetches.
@@ -83,6 +84,65 @@ impl Dataset {
 
     fn select(&self, columns: Vec<String>) -> PyResult<Self> {
         Ok(Self(self.0.select(columns).or_raise()?, self.1))
+    }
+
+    fn subset(&self, py: Python<'_>, indices: &HostArray) -> PyResult<Self> {
+        let indices = indices.array.view::<u64>().or_raise()?;
+        Ok(Self(py.detach(|| self.0.subset(&indices)).or_raise()?, self.1))
+    }
+
+    fn slice(&self, start: u64, stop: u64) -> PyResult<Self> {
+        Ok(Self(self.0.slice(start..stop).or_raise()?, self.1))
+    }
+
+    /// `bits` has a flag for each row, from the lowest bit on.
+    fn subset_where(&self, py: Python<'_>, bits: &[u8]) -> PyResult<Self> {
+        let flags = bits.iter().flat_map(|byte| (0..8).map(move |bit| byte >> bit & 1 == 1));
+        Ok(Self(py.detach(|| self.0.subset_where(flags.take(self.0.rows() as usize))).or_raise()?, self.1))
+    }
+
+    fn split(&self, py: Python<'_>, settings: SplitSettings) -> PyResult<Vec<Self>> {
+        let progress = Progress::new();
+        let parts = interruptible(py, &progress, || self.0.with_progress(&progress).split(&settings.options()))?;
+        Ok(parts.into_iter().map(|part| Self(part, self.1)).collect())
+    }
+
+    fn concat(&self, others: Vec<PyRef<'_, Self>>) -> PyResult<Self> {
+        let all = [&self.0].into_iter().chain(others.iter().map(|other| &other.0));
+        Ok(Self(resview::Dataset::concat(all).or_raise()?, self.1))
+    }
+
+    fn with_columns(&self, other: &Self) -> PyResult<Self> {
+        Ok(Self(self.0.with_columns(&other.0).or_raise()?, self.1))
+    }
+
+    fn rename(&self, names: Vec<(String, String)>) -> PyResult<Self> {
+        Ok(Self(self.0.rename(names).or_raise()?, self.1))
+    }
+
+    fn pack(
+        &self,
+        py: Python<'_>,
+        columns: Vec<String>,
+        len: usize,
+        overflow: &str,
+        fills: Vec<(String, Fill)>,
+    ) -> PyResult<Self> {
+        let options = pack_options(len, overflow, &fills)?;
+        let progress = Progress::new();
+        Ok(Self(interruptible(py, &progress, || self.0.with_progress(&progress).pack(columns, &options))?, self.1))
+    }
+
+    #[staticmethod]
+    fn mix(
+        sources: Vec<(String, PyRef<'_, Self>)>,
+        weights: Option<Vec<(String, f64)>>,
+        rows: Option<u64>,
+    ) -> PyResult<Self> {
+        let options =
+            MixOptions::new().optionally(weights, MixOptions::weights).optionally(rows, MixOptions::epoch_rows);
+        let sources = sources.iter().map(|(name, source)| (name, &source.0));
+        resview::Dataset::mix(sources, &options).map(Self::from).or_raise()
     }
 
     fn read<'py>(&self, py: Python<'py>, start: u64, stop: u64) -> PyResult<Bound<'py, PyDict>> {

@@ -5,6 +5,7 @@ mod callback;
 mod column;
 mod compute;
 mod dataset;
+mod derived;
 mod device;
 mod dlpack;
 mod errors;

@@ -12,6 +12,7 @@ use resview::loader::{self, LoaderOptions, Padding, State};
 use resview::{Batch, ErrorKind, Progress, Space};
 
 use crate::dataset::Dataset;
+use crate::derived::Fill;
 use crate::device::{DeviceArray, open_device};
 use crate::errors::{OrRaise, exception};
 use crate::host::{HostArray, dtype_of};
@@ -20,15 +21,8 @@ use crate::lock::Lock;
 use crate::options::{Optionally, parsed};
 use crate::output::Output;
 
-/// Column, width, whether to truncate, and any fill but zero.
-type PadParts = (String, Option<usize>, bool, Option<Fill>);
-
-#[derive(Clone, Copy, FromPyObject)]
-enum Fill {
-    Signed(i64),
-    Unsigned(u64),
-    Float(f64),
-}
+/// Column, width, whether to truncate, any fill but zero, whether on the left, the multiple and the mask's name.
+type PadParts = (String, Option<usize>, bool, Option<Fill>, bool, Option<usize>, Option<String>);
 
 #[derive(FromPyObject)]
 #[pyo3(from_item_all)]
@@ -44,6 +38,7 @@ pub struct Settings {
     pin_cache: Option<u64>,
     /// Column, length and stride.
     windows: Option<(String, usize, usize)>,
+    group_by_length: Option<String>,
     pad: Vec<PadParts>,
     /// Column, type tag, scale and bias.
     convert: Vec<(String, u16, f64, f64)>,
@@ -66,13 +61,14 @@ impl Settings {
             .row_numbers(self.row_numbers)
             .optionally(self.columns.as_ref(), LoaderOptions::columns)
             .optionally(parsed(self.last.as_deref())?, LoaderOptions::last)
+            .optionally(self.group_by_length.as_deref(), LoaderOptions::group_by_length)
             .optionally(self.chunk_bytes, LoaderOptions::chunk_bytes)
             .optionally(self.lanes, LoaderOptions::lanes)
             .optionally(self.threads, LoaderOptions::threads);
         if let Some((column, len, stride)) = &self.windows {
             options = options.token_windows(column, *len, *stride);
         }
-        for (column, width, truncate, fill) in &self.pad {
+        for (column, width, truncate, fill, is_left, multiple, mask) in &self.pad {
             let padding =
                 width.map_or_else(Padding::longest, if *truncate { Padding::truncating } else { Padding::to });
             let padding = padding.optionally(*fill, |padding, fill| match fill {
@@ -80,7 +76,8 @@ impl Settings {
                 Fill::Unsigned(value) => padding.fill(value),
                 Fill::Float(value) => padding.fill(value),
             });
-            options = options.pad(column, padding);
+            let padding = padding.optionally(*multiple, Padding::multiple).optionally(mask.as_deref(), Padding::mask);
+            options = options.pad(column, if *is_left { padding.left() } else { padding });
         }
         for (column, tag, scale, bias) in &self.convert {
             options = options.convert(column, dtype_of(*tag)?, Scaling::new(*scale, *bias));

@@ -31,6 +31,12 @@ def test_rows_pass_through_ray_unchanged(path, tmp_path):
     assert resview.ray.read(copy.path, ["id"]).limit(2).take_all() == [{"id": 0}, {"id": 1}]
 
 
+def test_a_derived_dataset_is_read(path):
+    train, _ = numbered(path).filter(lambda batch: batch["id"] % 3 > 0).split(0.5, 0.5)
+    rows = resview.ray.read(train, "id", override_num_blocks=3).take_all()
+    assert sorted(row["id"] for row in rows) == train["id"].tolist()
+
+
 def test_text_gaps_and_rows_of_many_lengths(path, tmp_path):
     write(path, {"text": ["a", "b", None, "é"], "n": [1, 2, 3, None]})
     copy = resview.ray.write(resview.ray.read(path, override_num_blocks=2), tmp_path / "copy")

@@ -20,11 +20,13 @@
 //! ```
 
 mod cache;
+mod derived;
 #[cfg(feature = "cuda")]
 mod device;
 mod directory;
 mod files;
 mod reader;
+mod recipe;
 mod resident;
 mod scan;
 mod typed_writer;
@@ -33,7 +35,9 @@ mod writer;
 
 pub use crate::batch::{Field, Metadata, Schema};
 pub use crate::file::public::*;
+pub use crate::table::derived::Overflow;
 pub use cache::{Cache, Stale, open_or_build};
+pub use derived::{MixOptions, PackOptions, SplitOptions};
 pub use directory::{CommitOptions, Part, commit, uncommitted_parts};
 pub use reader::Dataset;
 pub use scan::{Scan, ScanOptions};
@@ -43,3 +47,4 @@ pub use writer::Writer;
 #[cfg(feature = "formats")]
 pub(crate) use directory::audience_of;
 pub(crate) use files::Files;
+pub(crate) use recipe::Recipe;

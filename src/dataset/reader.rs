@@ -6,8 +6,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::files::Files;
+use super::recipe::{Derivation, Mixture, Recipe};
 use super::{ArrayInfo, ContentId, Metadata, OpenOptions, Schema};
-use crate::error::{InFile, err};
+use crate::error::{InFile, ensure, err};
 use crate::file::{IO_THREADS, Owner, StoredArray};
 use crate::parallel::cores;
 use crate::resource::Pool;
@@ -23,17 +24,24 @@ const IDLE_BUFFER_BYTES: usize = 16 << 20;
 /// A read of less than this for each column is mostly checksum blocks that it does not need, so a mapping serves it.
 const SMALL_READ_BYTES: u64 = 8 << 10;
 
+/// Each step of a derivation takes room on the stack of every read.
+const MOST_DERIVATIONS: usize = 128;
+
 /// A dataset open for reading: a snapshot that later writes do not change. Clones share it, across threads too.
 ///
 /// No byte is returned before its checksum has been verified. By default every buffer is the caller's own, and keeps
 /// its values whatever becomes of the dataset or its files. [`IoMode::Mmap`](super::IoMode::Mmap) gives views of the
 /// files instead.
+///
+/// [`split`](Self::split), [`subset`](Self::subset), [`concat`](Self::concat), [`pack`](Self::pack) and their like give
+/// datasets that copy no rows. Those have the path, metadata and named arrays of their first source.
 #[derive(Clone)]
 pub struct Dataset(Arc<Opened>, Option<Progress>);
 
 struct Opened {
     path: PathBuf,
     files: Arc<Files>,
+    derivation: Option<Arc<Derivation>>,
     /// The chosen columns.
     table: Arc<dyn Table>,
     schema: Schema,
@@ -58,9 +66,43 @@ impl Dataset {
             table: Arc::new(Stored::new(files.clone())),
             schema: files.schema().clone(),
             files,
+            derivation: None,
             pool: Pool::host(IDLE_BUFFER_BYTES),
         };
         Self(Arc::new(opened), None)
+    }
+
+    /// A dataset over a table that is made of those of `sources`. `recipe` has all else that its rows depend on.
+    pub(super) fn derive(
+        sources: &[&Self],
+        recipe: Recipe,
+        table: Arc<dyn Table>,
+        bytes: u64,
+        mixture: Option<Mixture>,
+    ) -> Result<Self> {
+        sources.iter().try_for_each(|source| source.check_not_mixture())?;
+        let first = &sources[0].0;
+        let depth =
+            1 + sources.iter().filter_map(|source| Some(source.0.derivation.as_ref()?.depth)).max().unwrap_or(0);
+        ensure!(
+            depth <= MOST_DERIVATIONS,
+            Limit,
+            "a dataset is made of others in at most {MOST_DERIVATIONS} steps; join many in one step, or save it"
+        );
+        let schema = Schema::new(table.columns().iter().map(|column| column.field.clone())).in_file(&first.path)?;
+        // A selection keeps its id, so the names tell which it is.
+        let recipe = sources.iter().fold(recipe, |recipe, source| recipe.bytes(source.id().0).names(source.schema()));
+        let stored = Derivation::distinct(sources.iter().flat_map(|source| source.stored()));
+        let id = recipe.names(&schema).id();
+        let opened = Opened {
+            path: first.path.clone(),
+            files: Arc::clone(&first.files),
+            derivation: Some(Arc::new(Derivation { id, depth, schema: schema.clone(), bytes, stored, mixture })),
+            table,
+            schema,
+            pool: first.pool.clone(),
+        };
+        Ok(Self(Arc::new(opened), None))
     }
 
     /// The path that it was opened by.
@@ -68,9 +110,10 @@ impl Dataset {
         &self.0.path
     }
 
-    /// The fingerprint of all that is stored, whichever columns are selected.
+    /// The fingerprint of all that is stored, whichever columns are selected. That of a derived dataset follows from
+    /// its sources and from how it was made.
     pub fn id(&self) -> ContentId {
-        self.files().id()
+        self.0.derivation.as_ref().map_or_else(|| self.files().id(), |derivation| derivation.id)
     }
 
     /// The number of rows.
@@ -78,9 +121,9 @@ impl Dataset {
         self.0.table.rows()
     }
 
-    /// The size of its files.
+    /// The size of its files or, for a derived dataset, about what its rows would take in one.
     pub fn stored_bytes(&self) -> u64 {
-        self.files().bytes()
+        self.0.derivation.as_ref().map_or_else(|| self.files().bytes(), |derivation| derivation.bytes)
     }
 
     /// The columns.
@@ -100,6 +143,7 @@ impl Dataset {
         let opened = Opened {
             path: self.0.path.clone(),
             files: Arc::clone(&self.0.files),
+            derivation: self.0.derivation.clone(),
             schema: Schema::new(positions.iter().map(|&position| self.schema().fields()[position].clone()))?,
             table: self.0.table.select(&positions),
             pool: self.0.pool.clone(),
@@ -107,8 +151,8 @@ impl Dataset {
         Ok(Self(Arc::new(opened), self.1.clone()))
     }
 
-    /// The same dataset, whose [`read`](Self::read), [`take`](Self::take), [`array`](Self::array) and
-    /// [`verify`](Self::verify) count their bytes in `progress` and stop when it is cancelled.
+    /// The same dataset, whose [`read`](Self::read), [`take`](Self::take), [`array`](Self::array),
+    /// [`verify`](Self::verify) and long derivations count their bytes in `progress` and stop when it is cancelled.
     #[must_use]
     pub fn with_progress(&self, progress: &Progress) -> Self {
         Self(Arc::clone(&self.0), Some(progress.clone()))
@@ -118,7 +162,7 @@ impl Dataset {
     pub fn read(&self, rows: impl RangeBounds<u64>) -> Result<Batch> {
         let rows = self.resolve(rows)?;
         let bytes = (rows.end - rows.start).saturating_mul(self.stored_bytes() / self.rows().max(1));
-        let is_small = bytes < SMALL_READ_BYTES * self.files().schema().fields().len() as u64;
+        let is_small = bytes < SMALL_READ_BYTES * self.whole_schema().fields().len() as u64;
         let access = if is_small && !self.lends_views() { Access::Scatter } else { Access::Borrow };
         self.read_ranges(if rows.is_empty() { &[] } else { std::slice::from_ref(&rows) }, access)
     }
@@ -154,10 +198,13 @@ impl Dataset {
     /// Checks every stored byte and the structure around it. The error names the file, the damaged column and page or
     /// array, and the offset.
     pub fn verify(&self) -> Result<()> {
-        let progress = &self.1.clone().unwrap_or_default();
-        progress.add_total(self.stored_bytes());
-        super::directory::check_none_lost(self.path(), progress)?;
-        (0..self.files().count()).try_for_each(|number| self.files().get(number)?.verify(progress))
+        let progress = &self.progress();
+        let stored = self.stored();
+        stored.iter().for_each(|(_, files)| progress.add_total(files.bytes()));
+        stored.iter().try_for_each(|(path, files)| {
+            super::directory::check_none_lost(path, progress)?;
+            (0..files.count()).try_for_each(|number| files.get(number)?.verify(progress))
+        })
     }
 
     pub(crate) fn files(&self) -> &Files {
@@ -170,7 +217,39 @@ impl Dataset {
 
     /// A column's number among all that are stored, which a selection does not change.
     pub(crate) fn stored_position(&self, column: &str) -> Result<usize> {
-        self.files().schema().position(column)
+        self.whole_schema().position(column)
+    }
+
+    fn whole_schema(&self) -> &Schema {
+        self.0.derivation.as_ref().map_or_else(|| self.files().schema(), |derivation| &derivation.schema)
+    }
+
+    fn stored(&self) -> Vec<(PathBuf, Arc<Files>)> {
+        let own = || vec![(self.0.path.clone(), Arc::clone(&self.0.files))];
+        self.0.derivation.as_ref().map_or_else(own, |derivation| derivation.stored.clone())
+    }
+
+    /// Of the stored datasets that it reads.
+    pub(crate) fn stored_paths(&self) -> Vec<PathBuf> {
+        self.stored().into_iter().map(|(path, _)| path).collect()
+    }
+
+    /// The size of all the files that it reads from.
+    pub(crate) fn file_bytes(&self) -> u64 {
+        self.stored().iter().map(|(_, files)| files.bytes()).sum()
+    }
+
+    pub(crate) fn mixture(&self) -> Option<&Mixture> {
+        self.0.derivation.as_ref()?.mixture.as_ref()
+    }
+
+    pub(super) fn check_not_mixture(&self) -> Result<()> {
+        ensure!(self.mixture().is_none(), InvalidArgument, "no dataset can be made of a mixture; mix as the last step");
+        Ok(())
+    }
+
+    pub(super) fn progress(&self) -> Progress {
+        self.1.clone().unwrap_or_default()
     }
 
     pub(crate) fn lends_views(&self) -> bool {
@@ -224,7 +303,7 @@ impl Dataset {
         file: usize,
     ) -> Result<impl FnMut(usize) -> Result<RefResourceViewMut<u8>> + 'p> {
         // A pool aligns its buffers to 4 KiB from that size on.
-        let is_wide = self.files().get(file)?.alignment() > MallocResource::ALIGNMENT;
+        let is_wide = self.0.derivation.is_none() && self.files().get(file)?.alignment() > MallocResource::ALIGNMENT;
         let least = if is_wide { DIRECT_ALIGNMENT } else { 0 };
         Ok(move |len: usize| {
             let mut buffer = RefResourceViewMut::new(pool.take(len.max(least))?)?;

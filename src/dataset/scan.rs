@@ -1,18 +1,23 @@
 //! Reading a dataset in order, a page at a time, ahead of the consumer.
 
+use std::collections::VecDeque;
 use std::fmt;
 use std::ops::{Bound, Range, RangeBounds};
 use std::sync::Arc;
 
 use super::reader::Dataset;
-use super::resident::ResidentPages;
+use super::resident::{MappedSpan, ResidentPages};
 use crate::error::err;
 use crate::file::IO_THREADS;
 use crate::parallel::{Job, Prefetch, PrefetchLimits, cores};
 use crate::resource::Pool;
 use crate::store::Reuse;
-use crate::table::{Access, Fetch, read_batch};
+use crate::table::{Access, Fetch, PageRest, read_batch};
 use crate::{Batch, Host, Result, Space};
+
+/// Rows that lie in no pages come in batches of about this size, and are measured so many at a time.
+const DERIVED_PAGE_BYTES: usize = 4 << 20;
+const ROWS_PER_MEASURE: u64 = 32 << 10;
 
 /// How to scan a dataset.
 #[derive(Clone, Debug)]
@@ -113,7 +118,14 @@ impl Dataset {
             jobs: (2 * options.threads).max(32),
         };
         let resident = ResidentPages::new(limits.bytes);
-        let jobs = PageJobs { dataset: self.clone(), rows, budget: options.memory_budget, sink, resident };
+        let jobs = PageJobs {
+            dataset: self.clone(),
+            rows,
+            budget: options.memory_budget,
+            sink,
+            resident,
+            measured: VecDeque::new(),
+        };
         Prefetch::start(limits, jobs).map(Scan)
     }
 }
@@ -132,11 +144,39 @@ struct PageJobs<S: Space> {
     budget: usize,
     sink: PageSink<S>,
     resident: ResidentPages,
+    /// The bytes of each of the next rows, if those lie in no pages.
+    measured: VecDeque<u64>,
 }
 
 impl<S: Space> PageJobs<S> {
     fn next_job(&mut self) -> Result<Job<Batch<S>>> {
-        let page = self.dataset.table().page_at(self.rows.start)?;
+        match self.dataset.table().page_at(self.rows.start)? {
+            Some(page) => self.job_for_page(&page),
+            None => self.job_for_rows(),
+        }
+    }
+
+    fn job_for_rows(&mut self) -> Result<Job<Batch<S>>> {
+        let start = self.rows.start;
+        if self.measured.is_empty() {
+            let rows = start..self.rows.end.min(start + ROWS_PER_MEASURE);
+            let mut fetch = Fetch::new(Access::Copy, Reuse::Again, self.dataset.scratch());
+            self.measured.extend(self.dataset.table().measure(&[rows], &mut fetch)?.iter().map(|size| size.bytes));
+        }
+        let cap = DERIVED_PAGE_BYTES.min(self.budget / 8) as u64;
+        let mut bytes = 0u64;
+        while let Some(more) = self.measured.pop_front_if(|more| bytes == 0 || bytes.saturating_add(*more) <= cap) {
+            bytes += more;
+            self.rows.start += 1;
+        }
+        if bytes > self.budget as u64 {
+            let error = err!(Limit, "row {start} takes {bytes} bytes, more than the memory budget of {}", self.budget);
+            return Err(error.in_file(self.dataset.path()));
+        }
+        Ok(self.job(start..self.rows.start, Access::Copy, Pool::capacity_for(bytes as usize), Vec::new()))
+    }
+
+    fn job_for_page(&mut self, page: &PageRest) -> Result<Job<Batch<S>>> {
         let rows = self.rows.start..self.rows.end.min(page.end);
         self.rows.start = rows.end;
         if page.bytes > self.budget {
@@ -152,6 +192,10 @@ impl<S: Space> PageJobs<S> {
             Some(mapped) => (extent.len(), self.resident.admit(mapped.resource(), extent)),
             None => (Pool::capacity_for(page.bytes), Vec::new()),
         };
+        Ok(self.job(rows, access, held, stale))
+    }
+
+    fn job(&self, rows: Range<u64>, access: Access, held: usize, stale: Vec<MappedSpan>) -> Job<Batch<S>> {
         let dataset = self.dataset.clone();
         let pool = self.sink.pool.clone();
         let deliver = Arc::clone(&self.sink.deliver);
@@ -161,7 +205,7 @@ impl<S: Space> PageJobs<S> {
             let mut fetch = Fetch::new(access, Reuse::Once, dataset.scratch());
             deliver(read_batch(&**dataset.table(), &[rows], &mut fetch, &mut allocate)?)
         };
-        Ok(Job { bytes: held, run: Box::new(run) })
+        Job { bytes: held, run: Box::new(run) }
     }
 }
 

@@ -11,12 +11,12 @@ use super::budget::{Allowance, Holding, Plan, Slots};
 use super::options::LoaderOptions;
 use super::schedule::Pipeline;
 use super::source::Source;
-use super::state::{State, WindowShape};
+use super::state::State;
 use super::window::{Everything, Picks, Window};
 #[cfg(feature = "cuda")]
 use crate::cuda::Device;
-use crate::dataset::{ContentId, Dataset};
-use crate::error::{InFile, ensure, err};
+use crate::dataset::Dataset;
+use crate::error::{InFile, err};
 use crate::parallel::Process;
 use crate::resource::Arena;
 use crate::{Batch, Error, Host, Result, Space};
@@ -92,7 +92,7 @@ impl Loader<Device> {
     /// Those values are outside the memory budget. Fails with [`OutOfMemory`](crate::ErrorKind::OutOfMemory) if the
     /// device has no room for them.
     pub fn resident_on(dataset: &Dataset, options: &LoaderOptions, device: Device) -> Result<Self> {
-        ensure!(
+        crate::error::ensure!(
             options.transform.is_none(),
             InvalidArgument,
             "a transform runs on the host, so its rows cannot be resident"
@@ -110,19 +110,8 @@ impl<S: Space> Loader<S> {
         options.check()?;
         let make = || {
             let source = Arc::new(Source::new(dataset, options)?);
-            let fresh = State {
-                dataset: dataset.id().to_bytes(),
-                rows: source.rows,
-                windows: source.selection.windows,
-                shuffle: options.shuffle,
-                seed: options.seed,
-                chunk_bytes: options.chunk_bytes_or_default(),
-                lanes: options.lanes as u32,
-                epoch: 0,
-                position: 0,
-            };
-            let state = options.state.clone().unwrap_or_else(|| fresh.clone());
-            check_same_data(&fresh, &state)?;
+            let fresh = source.first_state(dataset, options)?;
+            let state = options.state.as_ref().map_or(Ok(fresh.clone()), |saved| fresh.following(saved))?;
             let destination = destination(&source)?;
             let may_resize_chunks = options.chunk_bytes.is_none() && options.state.is_none();
             let plan = plan_for(&source, options, &state, &destination, may_resize_chunks)?;
@@ -249,8 +238,9 @@ impl<S: Space> Loader<S> {
         source.table.count_scattered(rows.len() as u64);
         let labels = source.transform.as_ref().map_or(Vec::new(), |_| [&[state.epoch], rows].concat());
         let round = Round { source, window, threads: plan.readers, seed: state.seed, labels: &labels };
+        let rows: Vec<u64> = rows.iter().map(|&row| source.selection.numbering.row_for(row)).collect();
         let mut batches = VecDeque::new();
-        maker.make(&round, [rows].into_iter().map(Picks::of_rows), &mut Allowance::unlimited(), &mut batches)?;
+        maker.make(&round, [&rows[..]].into_iter().map(Picks::of_rows), &mut Allowance::unlimited(), &mut batches)?;
         Ok(batches.pop_front().expect("one batch was made"))
     }
 
@@ -283,7 +273,7 @@ impl<S: Space> Loader<S> {
 
     /// The rows, or token windows, in an epoch over all ranks.
     pub fn rows(&self) -> u64 {
-        self.source.rows
+        self.state.rows
     }
 
     /// The batches in a whole epoch, which is the same on every rank.
@@ -305,11 +295,14 @@ impl<S: Space> Loader<S> {
     ///
     /// The state's seed, shuffle kind, chunk size and lane count replace those of the options. The batch size, the world
     /// size and the columns may differ from those it was saved with. Fails, changing nothing, if the state is for
-    /// another dataset or other token windows, or its chunks do not fit the memory budget.
+    /// another dataset or other token windows, or its chunks do not fit the memory budget. For the states of mixtures,
+    /// see [`Dataset::mix`].
     pub fn restore(&mut self, state: &State) -> Result<()> {
         let path = &self.source.path;
-        check_same_data(&self.state, state).in_file(path)?;
-        let layout = |state: &State| (state.shuffle, state.chunk_bytes, state.lanes);
+        let state = &self.state.following(state).in_file(path)?;
+        self.source.check_suits(state).in_file(path)?;
+        let layout =
+            |state: &State| (state.shuffle, state.chunk_bytes, state.lanes, state.groups, state.mixture.clone());
         if layout(state) != layout(&self.state) {
             self.plan = plan_for(&self.source, &self.options, state, &self.destination, false).in_file(path)?;
             self.everything = None;
@@ -341,30 +334,6 @@ fn plan_for<S: Space>(
 ) -> Result<Plan> {
     let resident_bytes = destination.resident.as_ref().map(|&(_, bytes)| bytes);
     Plan::new(source, options, state, destination.pace, resident_bytes, may_resize_chunks)
-}
-
-fn check_same_data(own: &State, saved: &State) -> Result<()> {
-    ensure!(
-        own.dataset == saved.dataset,
-        Changed,
-        "the loader state belongs to the dataset with content id {}, and this one has {}",
-        ContentId(saved.dataset),
-        ContentId(own.dataset)
-    );
-    let describe = |state: &State| match state.windows {
-        Some(WindowShape { column, len, stride }) => {
-            format!("{} token windows of length {len} and stride {stride} over column number {column}", state.rows)
-        }
-        None => format!("{} rows", state.rows),
-    };
-    ensure!(
-        (own.windows, own.rows) == (saved.windows, saved.rows),
-        Changed,
-        "the loader state is for {}, and this loader has {}",
-        describe(saved),
-        describe(own)
-    );
-    Ok(())
 }
 
 impl<S: Space> fmt::Debug for Loader<S> {

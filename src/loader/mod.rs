@@ -29,6 +29,8 @@
 mod assembly;
 mod budget;
 mod consumer;
+mod layers;
+mod numbering;
 mod options;
 mod order;
 mod schedule;
@@ -41,5 +43,5 @@ mod window;
 pub use consumer::{Batches, Loader, Stats};
 pub use options::{LoaderOptions, Padding};
 pub use order::{LastBatch, Shuffle};
-pub use selection::{REPEATED, ROW};
+pub use selection::{REPEATED, ROW, SOURCE};
 pub use state::State;

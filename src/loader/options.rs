@@ -22,6 +22,9 @@ pub struct Padding {
     pub(super) width: Option<usize>,
     pub(super) truncate: bool,
     pub(super) fill: Option<Array>,
+    pub(super) is_left: bool,
+    pub(super) multiple: Option<usize>,
+    pub(super) mask: Option<String>,
 }
 
 impl Padding {
@@ -45,6 +48,24 @@ impl Padding {
     #[must_use]
     pub fn fill<T: Element>(self, value: T) -> Self {
         Self { fill: Some(vec![value].into()), ..self }
+    }
+
+    /// Puts the fill before each list, and not after it. A list that is cut still loses its end.
+    #[must_use]
+    pub fn left(self) -> Self {
+        Self { is_left: true, ..self }
+    }
+
+    /// Rounds the width up to a multiple of this. A fixed width must be one already.
+    #[must_use]
+    pub fn multiple(self, multiple: usize) -> Self {
+        Self { multiple: Some(multiple), ..self }
+    }
+
+    /// Adds an `i64` column of this name and the shape `[rows, width]`, which is 1 at the items and 0 at the fill.
+    #[must_use]
+    pub fn mask(self, name: &str) -> Self {
+        Self { mask: Some(name.to_owned()), ..self }
     }
 }
 
@@ -70,6 +91,7 @@ pub struct LoaderOptions {
     pub(super) lanes: usize,
     pub(super) threads: Option<usize>,
     pub(super) windows: Option<WindowOptions>,
+    pub(super) group_by_length: Option<String>,
     pub(super) paddings: Vec<(String, Padding)>,
     pub(super) conversions: Vec<(String, DType, Scaling)>,
     pub(super) row_numbers: bool,
@@ -97,6 +119,7 @@ impl LoaderOptions {
             lanes: 256,
             threads: None,
             windows: None,
+            group_by_length: None,
             paddings: Vec::new(),
             conversions: Vec::new(),
             row_numbers: false,
@@ -168,11 +191,19 @@ impl LoaderOptions {
 
     /// Loads windows of `len` items in place of rows: all the innermost items of `column` are laid end to end, and a
     /// window starts at every multiple of `stride`. A batch has that one column, of shape `[batch_size, len]`.
+    /// Any other [`columns`](Self::columns) are cut alike, and must have as many items in each row.
     ///
     /// For next-token training on `n` tokens, take a `len` of `n + 1` and a `stride` of `n`.
     #[must_use]
     pub fn token_windows(self, column: &str, len: usize, stride: usize) -> Self {
         Self { windows: Some(WindowOptions { column: column.to_owned(), len, stride }), ..self }
+    }
+
+    /// Puts rows whose lists in this column are of like length in the same global batch, so that they need little
+    /// padding. The loader then holds 4 bytes for each row, beside its budget.
+    #[must_use]
+    pub fn group_by_length(self, column: &str) -> Self {
+        Self { group_by_length: Some(column.to_owned()), ..self }
     }
 
     /// Gives a column of lists the shape `[rows, width]`, and adds their `i64` lengths as the column

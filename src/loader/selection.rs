@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use super::numbering::Numbering;
 use super::options::{LoaderOptions, Padding, WindowOptions};
 use super::order::LastBatch;
 use super::state::WindowShape;
@@ -19,6 +20,10 @@ pub const REPEATED: &str = "_repeated";
 /// The name of the `i64` column that [`LoaderOptions::row_numbers`] adds: each row's, or token window's, number.
 pub const ROW: &str = "_row";
 
+/// The name of the `i64` column that a loader of a [mixture](Dataset::mix) adds: each row's source, by number.
+/// [`ROW`] then counts within the source.
+pub const SOURCE: &str = "_source";
+
 /// About how much fill is copied at a time.
 const FILLER_BYTES: usize = 16 << 10;
 
@@ -29,6 +34,8 @@ pub(super) struct Selection {
     pub(super) windows: Option<WindowShape>,
     pub(super) row_numbers: Option<Arc<str>>,
     pub(super) repeated: Option<Arc<str>>,
+    pub(super) source_numbers: Option<Arc<str>>,
+    pub(super) numbering: Numbering,
 }
 
 /// One chosen column.
@@ -46,6 +53,9 @@ pub(super) struct Choice {
 pub(super) struct Padded {
     pub(super) width: Option<usize>,
     pub(super) truncate: bool,
+    pub(super) is_left: bool,
+    pub(super) multiple: usize,
+    pub(super) mask_name: Option<Arc<str>>,
     /// The fill in the gathered type, many times over.
     pub(super) filler: Vec<u8>,
     /// Takes the place of the column's conversion if no stored value would come out of that as the fill.
@@ -56,19 +66,12 @@ pub(super) struct Padded {
 impl Selection {
     /// Also returns the dataset with only the chosen columns.
     pub(super) fn new(dataset: &Dataset, options: &LoaderOptions) -> Result<(Self, Dataset)> {
-        let windows = options.windows.as_ref().map(|windows| window_shape(dataset, windows)).transpose()?;
         let chosen = match (&options.windows, &options.columns) {
-            (Some(WindowOptions { column, .. }), names) => {
-                ensure!(
-                    names.iter().flatten().all(|name| name == column),
-                    InvalidArgument,
-                    "token windows over {column:?} cannot come with other columns"
-                );
-                dataset.select([column])?
-            }
-            (None, Some(names)) => dataset.select(names)?,
-            (None, None) => dataset.clone(),
+            (_, Some(names)) if options.windows.is_none() || !names.is_empty() => dataset.select(names)?,
+            (Some(WindowOptions { column, .. }), _) => dataset.select([column])?,
+            (None, _) => dataset.clone(),
         };
+        let windows = options.windows.as_ref().map(|windows| window_shape(&chosen, windows)).transpose()?;
         let window_len = options.windows.as_ref().map(|windows| windows.len);
         let mut columns: Vec<_> = chosen.schema().fields().iter().map(|field| Choice::new(field, window_len)).collect();
         for (name, to, scaling) in &options.conversions {
@@ -84,15 +87,18 @@ impl Selection {
         }
         let row_numbers = options.row_numbers.then(|| ROW.into());
         let repeated = matches!(options.last_or_default(), LastBatch::Pad | LastBatch::Even).then(|| REPEATED.into());
-        let selection = Self { columns, windows, row_numbers, repeated };
+        let source_numbers = dataset.mixture().map(|_| SOURCE.into());
+        let selection =
+            Self { columns, windows, row_numbers, repeated, source_numbers, numbering: Numbering::default() };
         selection.check_names()?;
         Ok((selection, chosen))
     }
 
     fn check_names(&self) -> Result<()> {
         let mut names: HashSet<&str> = self.columns.iter().map(|choice| choice.field.name()).collect();
-        let lengths = self.columns.iter().filter_map(|choice| Some(&choice.padded()?.lengths_name));
-        for name in lengths.chain(&self.row_numbers).chain(&self.repeated) {
+        let padded = self.columns.iter().filter_map(Choice::padded);
+        let of_padding = padded.flat_map(|padded| padded.mask_name.iter().chain([&padded.lengths_name]));
+        for name in of_padding.chain(&self.row_numbers).chain(&self.repeated).chain(&self.source_numbers) {
             ensure!(
                 names.insert(name),
                 InvalidArgument,
@@ -105,13 +111,19 @@ impl Selection {
 
 fn window_shape(dataset: &Dataset, windows: &WindowOptions) -> Result<WindowShape> {
     let WindowOptions { column, len, stride } = windows;
-    let field = dataset.schema().field(column)?;
-    let check = || {
-        ensure!(*len > 0 && *stride > 0, InvalidArgument, "token windows of length {len} and stride {stride}");
-        ensure!(field.item_bytes() > 0, InvalidArgument, "token windows need items of at least one byte");
-        byte_len_of(field.dtype, &[&[1, *len], field.item_shape()].concat())
-    };
-    check().map_err(|error| error.in_column(column))?;
+    ensure!(
+        dataset.schema().find(column).is_some(),
+        InvalidArgument,
+        "the columns lack {column:?}, that of the token windows"
+    );
+    for field in dataset.schema().fields() {
+        let check = || {
+            ensure!(*len > 0 && *stride > 0, InvalidArgument, "token windows of length {len} and stride {stride}");
+            ensure!(field.item_bytes() > 0, InvalidArgument, "token windows need items of at least one byte");
+            byte_len_of(field.dtype, &[&[1, *len], field.item_shape()].concat())
+        };
+        check().map_err(|error| error.in_column(field.name()))?;
+    }
     let column = dataset.stored_position(column)? as u32;
     Ok(WindowShape { column, len: *len as u64, stride: *stride as u64 })
 }
@@ -136,6 +148,10 @@ impl Choice {
 
     fn pad(&mut self, padding: &Padding) -> Result<()> {
         ensure!(self.field.depth == 1, InvalidArgument, "padding needs one ragged level, not {}", self.field.depth);
+        let multiple = padding.multiple.unwrap_or(1);
+        ensure!((1..=1 << 30).contains(&multiple), InvalidArgument, "cannot pad to a multiple of {multiple}");
+        let width = padding.width.unwrap_or(0);
+        ensure!(width.is_multiple_of(multiple), InvalidArgument, "the width {width} is no multiple of {multiple}");
         let (stored, conversion) = (self.field.dtype, self.conversion.or(self.converted_first()));
         let dtype = conversion.map_or(stored, |(to, _)| to);
         let convert = |value: &Array, to, scaling| Cpu::new().convert_array(value, to, scaling);
@@ -154,6 +170,9 @@ impl Choice {
         self.padded = Some(Padded {
             width: padding.width,
             truncate: padding.truncate,
+            is_left: padding.is_left,
+            multiple,
+            mask_name: padding.mask.as_deref().map(Arc::from),
             filler: filler.bytes().repeat(FILLER_BYTES.div_ceil(filler.bytes().len())),
             convert_first,
             lengths_name: format!("{}_length", self.field.name).into(),

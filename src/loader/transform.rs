@@ -4,8 +4,8 @@ use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use super::order::derive_key;
 use crate::error::err;
+use crate::permutation::derive_key;
 use crate::{Batch, Result};
 
 #[derive(Clone)]

@@ -83,11 +83,21 @@ pub(crate) fn locate_all<'a>(
     rows: &[Range<u64>],
     fetch: &mut Fetch<'a>,
 ) -> Result<Vec<Located<'a>>> {
-    struct Collector<'a>(Vec<Located<'a>>);
+    locate_into(table, rows, fetch, &mut RefResourceViewMut::zeroed)
+}
 
-    impl<'a> Visit<'a> for Collector<'a> {
+/// As [`locate_all`], with the offsets in memory from `allocate`.
+pub(crate) fn locate_into<'a>(
+    table: &'a dyn Table,
+    rows: &[Range<u64>],
+    fetch: &mut Fetch<'a>,
+    allocate: &mut Allocate<'_>,
+) -> Result<Vec<Located<'a>>> {
+    struct Collector<'a, 'm, 'f>(Vec<Located<'a>>, &'m mut Allocate<'f>);
+
+    impl<'a> Visit<'a> for Collector<'a, '_, '_> {
         fn allocate(&mut self, len: usize) -> Result<RefResourceViewMut<u8>> {
-            RefResourceViewMut::zeroed(len)
+            (self.1)(len)
         }
 
         fn column(&mut self, _index: usize, located: Located<'a>, _fetch: &mut Fetch<'a>) -> Result<()> {
@@ -96,6 +106,6 @@ pub(crate) fn locate_all<'a>(
         }
     }
 
-    let mut collector = Collector(Vec::with_capacity(table.columns().len()));
+    let mut collector = Collector(Vec::with_capacity(table.columns().len()), allocate);
     table.locate(rows, fetch, &mut collector).map(|()| collector.0)
 }

@@ -4,9 +4,9 @@ use std::fmt::Debug;
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::Result;
 use crate::batch::Schema;
 use crate::file::{DataFile, Owner, ReadContext, Segment};
+use crate::{RefResourceView, Result};
 
 /// The files of one dataset, numbered in row order. Those that have rows store the same columns in the same order.
 pub(crate) trait FileSet: Debug + Send + Sync {
@@ -27,6 +27,8 @@ pub(crate) trait FileSet: Debug + Send + Sync {
 pub(crate) enum Extent<'a> {
     /// Verified, in host memory.
     Held(&'a [u8]),
+    /// Computed, in host memory.
+    Owned(Box<RefResourceView<u8>>),
     /// Still in a file.
     Stored(Box<StoredExtent<'a>>),
     /// At these addresses on a loader's device.
@@ -55,6 +57,7 @@ impl Extent<'_> {
     pub(crate) fn len(&self) -> usize {
         match self {
             Self::Held(bytes) => bytes.len(),
+            Self::Owned(bytes) => bytes.len(),
             Self::Stored(stored) => stored.range.len(),
             Self::Device(range) => range.len(),
         }
@@ -70,6 +73,7 @@ impl Extent<'_> {
         let within = |whole: &Range<usize>| whole.start + range.start..whole.start + range.end;
         match self {
             Self::Held(bytes) => Self::Held(&bytes[range]),
+            Self::Owned(bytes) => Self::Owned(Box::new(bytes.slice(range))),
             Self::Stored(stored) => Self::Stored(Box::new(StoredExtent { range: within(&stored.range), ..**stored })),
             Self::Device(whole) => Self::Device(within(whole)),
         }

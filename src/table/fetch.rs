@@ -63,6 +63,13 @@ impl<'a> Fetch<'a> {
         self.threads
     }
 
+    /// Recycled memory of exactly this many bytes, with any contents.
+    pub(super) fn scratch(&self, len: usize) -> Result<RefResourceViewMut<u8>> {
+        let mut buffer = RefResourceViewMut::new(self.scratch.take(len)?)?;
+        buffer.truncate(len);
+        Ok(buffer)
+    }
+
     pub(super) fn access(&self) -> Access {
         self.access
     }
@@ -149,6 +156,7 @@ impl<'a> Fetch<'a> {
                     let target = target.split_off_mut(..extent.len()).expect("a target has room for its extents");
                     match extent {
                         Extent::Held(bytes) => target.copy_from_slice(bytes),
+                        Extent::Owned(bytes) => target.copy_from_slice(bytes),
                         Extent::Stored(stored) => reads.push((&**stored, target)),
                         Extent::Device(_) => unreachable!("only a device gathers what lies on it"),
                     }

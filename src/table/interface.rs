@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::fetch::Fetch;
+use super::renumbering::Renumbering;
 use super::walk::{ColumnLayout, Located};
 use crate::batch::Field;
 use crate::file::DataFile;
@@ -16,6 +17,9 @@ pub(crate) trait Table: Debug + Send + Sync {
 
     fn columns(&self) -> &[ColumnLayout];
 
+    /// The tables that this one is made of.
+    fn sources(&self) -> &[Arc<dyn Table>];
+
     /// The same rows, with the columns at these positions. Their weights stay those of all the columns.
     fn select(&self, positions: &[usize]) -> Arc<dyn Table>;
 
@@ -25,14 +29,23 @@ pub(crate) trait Table: Debug + Send + Sync {
     /// What the indexes say of the rows' sizes. It opens every file if any column is ragged.
     fn sizes(&self, progress: &Progress) -> Result<Sizes>;
 
-    /// The size of each of some rows. It reads their offsets.
-    fn measure<'a>(&'a self, rows: Range<u64>, fetch: &mut Fetch<'a>) -> Result<Vec<RowSize>>;
+    /// The size of each row in some ranges, none empty. It reads their offsets.
+    fn measure<'a>(&'a self, rows: &[Range<u64>], fetch: &mut Fetch<'a>) -> Result<Vec<RowSize>>;
 
-    /// How many of the rows from `row` on are best read together.
-    fn page_at(&self, row: u64) -> Result<PageRest>;
+    /// The rest of the page that holds `row`, if the rows lie in pages.
+    fn page_at(&self, _row: u64) -> Result<Option<PageRest>> {
+        Ok(None)
+    }
 
-    /// The innermost items of the table's only column, end to end, as rows.
-    fn items(&self, progress: &Progress) -> Result<Arc<dyn Table>>;
+    /// The innermost items of the table's only column, end to end, as rows, if an index tells where they lie.
+    fn stored_items(&self, _progress: &Progress) -> Result<Option<Arc<dyn Table>>> {
+        Ok(None)
+    }
+
+    /// If the rows are out of their stored order: the same rows in that order, and the number that each has here.
+    fn in_stored_order(&self) -> Result<Option<(Arc<dyn Table>, Renumbering)>> {
+        Ok(None)
+    }
 
     /// If rows may overlap, the table that they are cut from, and how. Holding that takes less memory.
     fn cut_from(&self) -> Option<(&dyn Table, Cadence)> {
@@ -40,16 +53,26 @@ pub(crate) trait Table: Debug + Send + Sync {
     }
 
     /// Whether [`Access::Scatter`](super::Access::Scatter) finds mappings, as far as a look at one file tells.
-    fn can_scatter(&self) -> Result<bool>;
+    fn can_scatter(&self) -> Result<bool> {
+        let mut used = self.sources().iter().filter(|source| source.rows() > 0);
+        used.try_fold(self.rows() > 0, |all, source| Ok(all && source.can_scatter()?))
+    }
 
     /// The number of files that the rows lie in.
-    fn files(&self) -> usize;
+    fn files(&self) -> usize {
+        self.sources().iter().map(|source| source.files()).sum()
+    }
 
     /// Has what was verified in private mappings verified again, as each epoch must.
-    fn start_pass(&self);
+    fn start_pass(&self) {
+        self.sources().iter().for_each(|source| source.start_pass());
+    }
 
     /// Counts rows that a caller is about to pick. That has no epochs, so an epoch's worth of them starts a pass.
-    fn count_scattered(&self, rows: u64);
+    fn count_scattered(&self, rows: u64) {
+        let share = rows as f64 / self.rows().max(1) as f64;
+        self.sources().iter().for_each(|source| source.count_scattered((share * source.rows() as f64).ceil() as u64));
+    }
 }
 
 /// Row numbers as ranges, with consecutive ones joined.
@@ -98,11 +121,30 @@ pub(crate) struct Sizes {
     pub(crate) largest_row_bytes: u64,
 }
 
+impl Sizes {
+    /// For a table with no ragged column.
+    pub(crate) fn even(table: &dyn Table, row: RowSize) -> Self {
+        Self {
+            weight: table.rows().saturating_mul(row.weight),
+            row_weight: Some(row.weight),
+            items: vec![vec![table.rows()]; table.columns().len()],
+            largest_row_bytes: row.bytes,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct RowSize {
     pub(crate) weight: u64,
     /// What the chosen columns take in memory.
     pub(crate) bytes: u64,
+}
+
+impl RowSize {
+    /// A copy for each row in some ranges.
+    pub(crate) fn for_each_of(self, rows: &[Range<u64>]) -> Vec<Self> {
+        vec![self; rows.iter().map(|rows| (rows.end - rows.start) as usize).sum()]
+    }
 }
 
 /// What one item of a level adds to a row's size. This is part of the row order.

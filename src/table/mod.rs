@@ -8,20 +8,21 @@
 //! 3. A [`Fetch`] copies extents into the caller's buffers, and has those in files read and verified on the way.
 
 mod batch;
+pub(crate) mod derived;
 mod extent;
 mod fetch;
 mod interface;
 mod mapped;
 mod pages;
+mod renumbering;
 mod ruler;
 mod stored;
 mod walk;
-mod windows;
 
-pub(crate) use batch::{locate_all, read_batch};
+pub(crate) use batch::{locate_all, locate_into, read_batch};
 pub(crate) use extent::{Extent, Extents, FileSet, StoredExtent, bytes_in, offset_in_file, repeated};
 pub(crate) use fetch::{Access, Fetch};
-pub(crate) use interface::{Cadence, Sizes, Table, Visit, level_bytes, runs_of};
+pub(crate) use interface::{Cadence, PageRest, RowSize, Sizes, Table, Visit, level_bytes, runs_of};
+pub(crate) use renumbering::Renumbering;
 pub(crate) use stored::Stored;
 pub(crate) use walk::{ColumnLayout, Located, PRESENT, Place, Span, walk};
-pub(crate) use windows::TokenWindows;

@@ -119,6 +119,10 @@ impl Table for Stored {
         &self.pages.layouts
     }
 
+    fn sources(&self) -> &[Arc<dyn Table>] {
+        &[]
+    }
+
     fn select(&self, positions: &[usize]) -> Arc<dyn Table> {
         let columns = positions.iter().map(|&position| self.pages.columns[position].clone()).collect();
         Arc::new(Self::over(Pages::new(Arc::clone(&self.pages.files), columns)))
@@ -171,11 +175,14 @@ impl Table for Stored {
         Ok(sizes)
     }
 
-    fn measure<'a>(&'a self, rows: Range<u64>, fetch: &mut Fetch<'a>) -> Result<Vec<RowSize>> {
+    fn measure<'a>(&'a self, rows: &[Range<u64>], fetch: &mut Fetch<'a>) -> Result<Vec<RowSize>> {
         let Weights { fixed, ragged, positions } = self.weights();
-        let mut sizes = vec![*fixed; (rows.end - rows.start) as usize];
+        let mut sizes = fixed.for_each_of(rows);
+        if positions.is_empty() {
+            return Ok(sizes);
+        }
         for ((located, column), position) in
-            locate_all(ragged, &[rows], fetch)?.iter().zip(ragged.columns()).zip(positions)
+            locate_all(ragged, rows, fetch)?.iter().zip(ragged.columns()).zip(positions)
         {
             // Where each row starts among the items of the present level, and where the last ends.
             let mut bounds: Vec<u64> = (0..=sizes.len() as u64).collect();
@@ -192,17 +199,17 @@ impl Table for Stored {
         Ok(sizes)
     }
 
-    fn page_at(&self, row: u64) -> Result<PageRest> {
+    fn page_at(&self, row: u64) -> Result<Option<PageRest>> {
         let (number, file, page) = self.pages.find(row)?;
         let OpenPage { rows, segments, .. } = self.pages.open(number, &file, &page)?;
         let spans = || segments.iter().filter(|segment| !segment.is_empty()).map(|segment| segment.span());
         let span = spans().map(|span| span.start).min().unwrap_or(0)..spans().map(|span| span.end).max().unwrap_or(0);
         let bytes = segments.iter().map(|segment| segment.len().next_multiple_of(MallocResource::ALIGNMENT)).sum();
-        Ok(PageRest { end: rows.end, bytes, file, number: page.number, span })
+        Ok(Some(PageRest { end: rows.end, bytes, file, number: page.number, span }))
     }
 
-    fn items(&self, progress: &Progress) -> Result<Arc<dyn Table>> {
-        Ok(Arc::new(Self::over(self.pages.of_items(progress)?)))
+    fn stored_items(&self, progress: &Progress) -> Result<Option<Arc<dyn Table>>> {
+        Ok(Some(Arc::new(Self::over(self.pages.of_items(progress)?))))
     }
 
     fn can_scatter(&self) -> Result<bool> {

@@ -79,7 +79,12 @@ pub(crate) struct Located<'a> {
     pub(crate) values: Vec<Extent<'a>>,
 }
 
-impl Located<'_> {
+impl<'a> Located<'a> {
+    /// With no offsets and no masks.
+    pub(crate) fn flat(values: Vec<Extent<'a>>) -> Self {
+        Self { offsets: Vec::new(), masks: Vec::new(), values }
+    }
+
     /// The items of a level, where level 0 has `rows`.
     pub(crate) fn items_at(&self, level: usize, rows: usize) -> usize {
         level.checked_sub(1).map_or(rows, |above| self.offsets[above][self.offsets[above].len() - 1] as usize)

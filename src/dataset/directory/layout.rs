@@ -136,12 +136,11 @@ impl Directory {
     }
 }
 
-/// Those who can read all of the dataset at `path`, a file or a directory. If it has gone, only the owner.
-#[cfg(feature = "formats")]
-pub(crate) fn audience_of(path: &Path) -> Audience {
-    let mut paths = vec![path.to_owned()];
-    let mut audience = if path.exists() { Audience::EVERYONE } else { Audience::OWNER };
-    if let Ok(directory) = Directory::at(path) {
+/// Those who can read all of these datasets, each a file or a directory. If one has gone, only the owner.
+pub(crate) fn audience_of(datasets: &[PathBuf]) -> Audience {
+    let mut paths = datasets.to_vec();
+    let mut audience = if paths.iter().all(|path| path.exists()) { Audience::EVERYONE } else { Audience::OWNER };
+    for directory in datasets.iter().filter_map(|path| Directory::at(path).ok()) {
         paths.extend([directory.parts(), directory.manifests()]);
         paths.extend(directory.newest().map(|number| directory.manifest(number)));
         paths.extend(directory.part_names().into_iter().flatten().map(|name| directory.part(name)));

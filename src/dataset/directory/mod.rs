@@ -17,7 +17,6 @@ pub use part::Part;
 pub use unlisted::uncommitted_parts;
 
 pub(super) use layout::Directory;
-#[cfg(feature = "formats")]
 pub(crate) use layout::audience_of;
 pub(super) use merge::{arranged_like, has_same_type};
 pub(super) use new_part::NewPart;

@@ -98,8 +98,8 @@ pub fn export(dataset: &Dataset, output: impl AsRef<Path>, options: &ExportOptio
 fn export_to(dataset: &Dataset, output: &Path, options: &ExportOptions) -> Result<Exported> {
     check_local(output)?;
     let write = writer_of(output, options).in_file(output)?;
-    super::import::refuse_to_replace(output, &[dataset.path().to_owned()])?;
-    let audience = crate::dataset::audience_of(dataset.path());
+    super::import::refuse_to_replace(output, &dataset.stored_paths())?;
+    let audience = crate::dataset::audience_of(&dataset.stored_paths());
     let (dataset, arrays) = choose(dataset, options).in_file(dataset.path())?;
     let mut job = Job { dataset, arrays, progress: &options.progress, notices: Notices::default() };
     let mut file = BufWriter::with_capacity(1 << 20, StagedFile::create_for(output, &audience)?);

@@ -49,7 +49,10 @@ pub(super) fn assemble<T: Target>(
     let mut assembly = Assembly { selection, rows: &picks.rows, target, columns };
     draw.locate(&mut assembly)?;
     if let Some(name) = &selection.row_numbers {
-        assembly.add_scalars(name, picks.rows.iter().map(|&row| row as i64))?;
+        assembly.add_scalars(name, picks.rows.iter().map(|&row| selection.numbering.number_of(row) as i64))?;
+    }
+    if let Some(name) = &selection.source_numbers {
+        assembly.add_scalars(name, picks.rows.iter().map(|&row| selection.numbering.source_of(row) as i64))?;
     }
     if let Some(name) = &selection.repeated {
         let flags = (0..picks.rows.len()).map(|index| picks.repeated.get(index).copied().unwrap_or(Bool::FALSE));
@@ -109,7 +112,8 @@ impl<T: Target> Assembly<'_, T> {
     ) -> Result<()> {
         let choice = &self.selection.columns[index];
         let offsets = &located.offsets[0];
-        let width = padding::width_of(padded, offsets, self.rows)?;
+        let width =
+            padding::width_of(padded, offsets, self.rows.iter().map(|&row| self.selection.numbering.number_of(row)))?;
         let kept = || padding::lengths(offsets).map(|len| len.min(width));
         let item_bytes = choice.gathered_item_bytes();
         let row_bytes = width.saturating_mul(item_bytes);
@@ -121,7 +125,13 @@ impl<T: Target> Assembly<'_, T> {
                 converted = self.convert_lists(choice, located, width, (to, scaling), fetch)?;
                 let values = [Extent::Held(converted.values().bytes())];
                 let filler = Extent::Held(&padded.filler);
-                padding::to_width(&values, kept().map(|len| len * item_bytes), row_bytes, Some(&filler))?
+                padding::to_width(
+                    &values,
+                    kept().map(|len| len * item_bytes),
+                    row_bytes,
+                    Some(&filler),
+                    padded.is_left,
+                )?
             }
             None => {
                 let filler = match is_on_device {
@@ -129,7 +139,7 @@ impl<T: Target> Assembly<'_, T> {
                     false => Extent::Held(&padded.filler),
                 };
                 let list_bytes = padding::lengths(offsets).map(|len| len * item_bytes);
-                padding::to_width(&located.values, list_bytes, row_bytes, Some(&filler))?
+                padding::to_width(&located.values, list_bytes, row_bytes, Some(&filler), padded.is_left)?
             }
         };
         let bytes = self.target.values(&extents, fetch)?;
@@ -137,7 +147,19 @@ impl<T: Target> Assembly<'_, T> {
         let values = Array::from_bytes(bytes, choice.gathered_dtype(), &shape)?;
         let values = values.with_struct_name(choice.field.struct_name.clone());
         self.add(choice, Column::from_parts(values, Vec::new(), vec![None], choice.logical_type.clone()))?;
-        self.add_scalars(&padded.lengths_name, kept().map(|len| len as i64))
+        self.add_scalars(&padded.lengths_name, kept().map(|len| len as i64))?;
+        let Some(name) = &padded.mask_name else { return Ok(()) };
+        let bytes = self.rows.len().saturating_mul(width).saturating_mul(size_of::<i64>());
+        let mut mask = self.target.stage(bytes)?.cast::<i64>()?;
+        for (row, len) in mask.chunks_mut(width.max(1)).zip(kept()) {
+            let (before, after) = row.split_at_mut(if padded.is_left { width - len } else { len });
+            before.fill((!padded.is_left).into());
+            after.fill(padded.is_left.into());
+        }
+        let placed = self.target.place(mask.freeze().into_bytes())?;
+        let mask = Array::from_bytes(placed, DType::I64, &[self.rows.len(), width])?;
+        self.columns.push((Arc::clone(name), Column::new(mask)?));
+        Ok(())
     }
 
     /// The lists, cut to `width`, converted and laid end to end on the host.
@@ -151,7 +173,7 @@ impl<T: Target> Assembly<'_, T> {
     ) -> Result<Column> {
         let item_bytes = choice.field.item_bytes();
         let list_bytes = padding::lengths(&located.offsets[0]).map(|len| len * item_bytes);
-        let extents = padding::to_width(&located.values, list_bytes, width.saturating_mul(item_bytes), None)?;
+        let extents = padding::to_width(&located.values, list_bytes, width.saturating_mul(item_bytes), None, false)?;
         let packed = fetch.buffer(&extents, &mut |len| self.target.stage(len))?;
         let len = packed.len() / choice.field.dtype.size();
         let packed = Column::new(Array::from_bytes(packed, choice.field.dtype, &[len])?)?;

@@ -7,8 +7,10 @@ use crate::resource::list_for;
 use crate::table::{Extent, repeated};
 
 /// The width that lists with these offsets are padded to. `rows` are their numbers, for an error to name.
-pub(super) fn width_of(padded: &Padded, offsets: &[u64], rows: &[u64]) -> Result<usize> {
-    let Some(width) = padded.width else { return Ok(lengths(offsets).max().unwrap_or(0)) };
+pub(super) fn width_of(padded: &Padded, offsets: &[u64], rows: impl Iterator<Item = u64>) -> Result<usize> {
+    let Some(width) = padded.width else {
+        return Ok(lengths(offsets).max().unwrap_or(0).next_multiple_of(padded.multiple));
+    };
     for (len, row) in lengths(offsets).zip(rows) {
         ensure!(
             len <= width || padded.truncate,
@@ -24,18 +26,23 @@ pub(super) fn lengths(offsets: &[u64]) -> impl ExactSizeIterator<Item = usize> +
 }
 
 /// Cuts each of the lists in `values`, whose sizes are `list_bytes`, to `row_bytes`, and fills it up to that if there
-/// is a `filler`.
+/// is a `filler`: after the list, or with `is_left` before it.
 pub(super) fn to_width<'a>(
     values: &[Extent<'a>],
     list_bytes: impl ExactSizeIterator<Item = usize>,
     row_bytes: usize,
     filler: Option<&Extent<'a>>,
+    is_left: bool,
 ) -> Result<Vec<Extent<'a>>> {
     let fills_per_row = filler.map_or(0, |filler| row_bytes.div_ceil(filler.len()));
     let mut extents = list_for(list_bytes.len().saturating_mul(fills_per_row + 1).saturating_add(values.len()))?;
     let mut next = 0;
     let mut used = 0;
     for len in list_bytes {
+        let fill = || filler.into_iter().flat_map(|filler| repeated(filler, row_bytes.saturating_sub(len)));
+        if is_left {
+            extents.extend(fill());
+        }
         let mut done = 0;
         while done < len {
             let taken = (values[next].len() - used).min(len - done);
@@ -49,8 +56,8 @@ pub(super) fn to_width<'a>(
                 used = 0;
             }
         }
-        if let Some(filler) = filler {
-            extents.extend(repeated(filler, row_bytes.saturating_sub(len)));
+        if !is_left {
+            extents.extend(fill());
         }
     }
     Ok(extents)
@@ -63,7 +70,7 @@ mod tests {
     #[test]
     fn lists_are_cut_and_filled_wherever_their_extents_end() {
         let values = [Extent::Held(b"ab"), Extent::Held(b"cdefgh"), Extent::Held(b"i")];
-        let padded = to_width(&values, [3, 0, 5, 1].into_iter(), 4, Some(&Extent::Held(b"..."))).unwrap();
+        let padded = to_width(&values, [3, 0, 5, 1].into_iter(), 4, Some(&Extent::Held(b"...")), false).unwrap();
         let bytes = padded.iter().flat_map(|extent| if let Extent::Held(bytes) = extent { *bytes } else { b"?" });
         assert_eq!(bytes.copied().collect::<Vec<_>>(), b"abc.....defgi...");
     }

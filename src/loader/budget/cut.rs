@@ -41,7 +41,7 @@ impl Cut {
                 let start = first + task as u64 * ROWS_PER_TASK;
                 let end = source.rows.min(start + ROWS_PER_TASK);
                 let mut fetch = source.fetch(Access::Copy, Reuse::Again);
-                let _ = sizes[task].set(source.table.measure(start..end, &mut fetch)?);
+                let _ = sizes[task].set(source.table.measure(std::slice::from_ref(&(start..end)), &mut fetch)?);
                 source.count(fetch.tally);
                 progress.advance((end - start) * 8)
             })?;

@@ -6,6 +6,7 @@ use super::cut::Cut;
 use super::shares::{Demand, READ_AHEAD_BYTES, Shares, Wishes, enough_budget, lanes_of_one_rank};
 use crate::error::err;
 use crate::file::{SCRATCH_BYTES, SMALLEST_IN_PLACE};
+use crate::loader::layers::scheme_for;
 use crate::loader::options::{LoaderOptions, default_chunk_bytes};
 use crate::loader::order::{Chunks, LastBatch, Scheme, Shuffle, Steps};
 use crate::loader::selection::Choice;
@@ -132,7 +133,7 @@ impl Plan {
         may_resize_chunks: bool,
     ) -> Result<Self> {
         let steps = Steps {
-            rows: source.rows,
+            rows: state.rows,
             batch_size: options.batch_size as u64,
             rank: options.rank as u64,
             world_size: options.world_size as u64,
@@ -144,6 +145,7 @@ impl Plan {
         if demand.least() > budget && source.rows > 0 {
             return Err(planning.refusal(&demand, may_resize_chunks && resident_bytes.is_none()));
         }
+        let scheme = scheme_for(source, state, scheme, &options.progress)?;
         let shares = demand.share_out(budget, planning.wishes(&holding, resident_bytes.is_some()));
         Ok(planning.finish(scheme, holding, &demand, shares))
     }
@@ -242,7 +244,7 @@ impl Planning<'_> {
             bytes: self.slot_bytes(&cut) as usize,
             large_rows: cut.large_rows.iter().map(|&(row, bytes)| (row, bytes.saturating_add(padding))).collect(),
             is_sent,
-            own_rows_only: self.state.shuffle == Shuffle::None && others_bytes >= 2 * BLOCK_BYTES,
+            own_rows_only: self.state.is_in_stored_order() && others_bytes >= 2 * BLOCK_BYTES,
         }
     }
 
@@ -367,7 +369,7 @@ fn expected_batch_bytes(source: &Source, rows: u64) -> u64 {
         };
         buffers.extend(buffer_sizes(choice, items_at));
     }
-    buffers.extend(selection.row_numbers.iter().map(|_| rows * 8));
+    buffers.extend(selection.row_numbers.iter().chain(&selection.source_numbers).map(|_| rows * 8));
     buffers.extend(selection.repeated.iter().map(|_| rows));
     let capacities = buffers.into_iter().map(|bytes| Pool::capacity_for(bytes as usize) as u64);
     capacities.fold(BYTES_PER_BATCH_COLUMN * (selection.columns.len() as u64 + 1), u64::saturating_add)
@@ -380,6 +382,7 @@ fn buffer_sizes(choice: &Choice, items_at: impl Fn(usize) -> u64) -> Vec<u64> {
     // Offsets are joined in place from two for each row.
     sizes.extend((0..field.depth).map(|level| items_at(level).saturating_add(items_at(0)).saturating_mul(8)));
     sizes.extend(choice.padded().map(|_| items_at(0).saturating_mul(8)));
+    sizes.extend(choice.padded().and_then(|padded| padded.mask_name.as_ref()).map(|_| items_at(1).saturating_mul(8)));
     sizes.extend((0..=field.depth).filter(|&level| field.is_nullable(level)).map(&items_at));
     // Values that are converted first are copied once more, to pad them.
     let conversions = [choice.conversion, choice.converted_first(), choice.converted_first()].into_iter().flatten();

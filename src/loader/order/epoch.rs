@@ -1,12 +1,14 @@
 //! The order of each epoch.
 
+use std::fmt::Debug;
 use std::ops::Range;
+use std::sync::Arc;
 
 use super::chunks::Chunks;
 use super::lanes::WindowOrder;
-use super::permutation::{Permutation, derive_key};
 use super::piece::Piece;
 use super::steps::Share;
+use crate::permutation::{Permutation, derive_key};
 
 const FULL_ORDER_LABEL: u64 = 0;
 
@@ -16,6 +18,19 @@ pub(in crate::loader) enum Scheme {
     InOrder(Chunks),
     Full,
     Window { chunks: Chunks, lanes: u32 },
+    Layered(Arc<dyn Layer>),
+}
+
+/// A scheme that is made of others.
+pub(in crate::loader) trait Layer: Debug + Send + Sync {
+    fn order(self: Arc<Self>, rows: u64, seed: u64, epoch: u64) -> Box<dyn LayeredOrder>;
+}
+
+/// As the methods of [`Order`].
+pub(in crate::loader) trait LayeredOrder: Debug + Send + Sync {
+    fn for_each_run(&self, share: &Share, visit: &mut dyn FnMut(Range<u64>));
+
+    fn piece_at(&self, place: u64) -> Piece;
 }
 
 impl Scheme {
@@ -29,6 +44,7 @@ impl Scheme {
                 Order::Full(Piece { shuffle, ..Piece::in_order(0..rows) })
             }
             Self::Window { chunks, lanes } => Order::Window(WindowOrder::new(rows, chunks.clone(), *lanes, key)),
+            Self::Layered(layer) => Order::Layered(Arc::clone(layer).order(rows, seed, epoch)),
         }
     }
 }
@@ -39,6 +55,7 @@ pub(in crate::loader) enum Order {
     Stored(Chunks),
     Full(Piece),
     Window(WindowOrder),
+    Layered(Box<dyn LayeredOrder>),
 }
 
 impl Order {
@@ -48,6 +65,7 @@ impl Order {
         match self {
             _ if share.part.is_empty() => {}
             Self::Window(window) => window.for_each_run(share, visit),
+            Self::Layered(order) => order.for_each_run(share, &mut visit),
             _ => visit(share.positions.start + share.part.start..share.positions.start + share.part.end),
         }
     }
@@ -57,6 +75,7 @@ impl Order {
             Self::Stored(chunks) => Piece::in_order(chunks.rows_of(chunks.containing(place))),
             Self::Full(all) => all.clone(),
             Self::Window(window) => window.piece_at(place),
+            Self::Layered(order) => order.piece_at(place),
         }
     }
 }

@@ -3,9 +3,9 @@
 use std::ops::Range;
 
 use super::chunks::Chunks;
-use super::permutation::{Permutation, derive_key};
 use super::piece::Piece;
 use super::steps::Share;
+use crate::permutation::{Permutation, derive_key};
 
 const CHUNK_ORDER_LABEL: u64 = 1;
 const ROTATION_LABEL: u64 = 2;

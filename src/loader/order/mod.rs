@@ -5,15 +5,18 @@
 
 mod chunks;
 mod epoch;
+mod grouped;
 mod kinds;
 mod lanes;
-mod permutation;
+mod mixed;
 mod piece;
+mod recent;
 mod steps;
 
 pub(super) use chunks::{ChunkCutter, Chunks};
 pub(super) use epoch::{Order, Scheme};
+pub(super) use grouped::Grouping;
 pub use kinds::{LastBatch, Shuffle};
-pub(super) use permutation::derive_key;
+pub(super) use mixed::{Mixing, Strand};
 pub(super) use piece::Piece;
 pub(super) use steps::{Share, Steps};

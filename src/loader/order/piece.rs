@@ -3,7 +3,7 @@
 use std::array::from_fn;
 use std::ops::Range;
 
-use super::permutation::Permutation;
+use crate::permutation::Permutation;
 
 /// Consecutive places that hold consecutive rows, in some order: what is read and held as one.
 #[derive(Clone, Debug)]

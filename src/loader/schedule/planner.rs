@@ -121,7 +121,7 @@ impl<'a, T> Planner<'a, T> {
                     entries.insert(index, Entry { piece, held: None, needed: 0..0 });
                 }
                 let entry = &mut entries[index];
-                let start = if entry.needed.is_empty() { run.start } else { entry.needed.start };
+                let start = if entry.needed.is_empty() { run.start } else { entry.needed.start.min(run.start) };
                 run.start = run.end.min(entry.piece.places.end);
                 entry.needed = start..run.start;
             }

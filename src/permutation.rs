@@ -24,7 +24,7 @@ fn mix(value: u64) -> u64 {
 /// of the other, so it is a bijection whatever that function is. A result of `len` or more is encrypted again, which
 /// follows its cycle back into range. The pairs outnumber `len` by less than `2^low_bits`, so that is rare.
 #[derive(Clone, Copy, Debug)]
-pub(in crate::loader) struct Permutation {
+pub(crate) struct Permutation {
     len: u64,
     key: u64,
     low_bits: u32,
@@ -32,7 +32,7 @@ pub(in crate::loader) struct Permutation {
 }
 
 impl Permutation {
-    pub(super) fn new(len: u64, key: u64) -> Self {
+    pub(crate) fn new(len: u64, key: u64) -> Self {
         let bits = u64::BITS - len.saturating_sub(1).leading_zeros();
         let low_bits = bits.div_ceil(2).max(MIN_HALF_BITS);
         Self { len, key, low_bits, high_len: len.div_ceil(1 << low_bits).max(1 << MIN_HALF_BITS) }
@@ -40,13 +40,13 @@ impl Permutation {
 
     /// The value at `index`, which is below `len`.
     #[inline]
-    pub(super) fn at(&self, index: u64) -> u64 {
+    pub(crate) fn at(&self, index: u64) -> u64 {
         Self::at_each([self], [index])[0]
     }
 
     /// [`at`](Self::at) for several permutations. One is a long chain of dependent steps, and these overlap.
     #[inline(always)]
-    pub(super) fn at_each<const N: usize>(permutations: [&Self; N], indices: [u64; N]) -> [u64; N] {
+    pub(crate) fn at_each<const N: usize>(permutations: [&Self; N], indices: [u64; N]) -> [u64; N] {
         let mut values = Self::encrypt_each(permutations, indices);
         for (permutation, value) in permutations.into_iter().zip(&mut values) {
             while *value >= permutation.len {
@@ -57,7 +57,7 @@ impl Permutation {
     }
 
     /// The index whose value is `value`, which is below `len`.
-    pub(super) fn index_of(&self, value: u64) -> u64 {
+    pub(crate) fn index_of(&self, value: u64) -> u64 {
         let mut index = self.decrypt(value);
         while index >= self.len {
             index = self.decrypt(index);

@@ -1,0 +1,20 @@
+//! Copying a dataset's rows to a file.
+
+use std::path::Path;
+
+use crate::Result;
+use crate::dataset::directory::audience_of;
+use crate::dataset::{ContentId, Dataset, WriteOptions, Writer};
+
+impl Dataset {
+    /// Copies the rows, the metadata and the named arrays to a single-file dataset, and returns its id. A new file is
+    /// no more widely readable than those that it comes from.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<ContentId> {
+        let mut writer = Writer::create_for(path.as_ref(), &WriteOptions::new(), &audience_of(&self.stored_paths()))?;
+        writer.set_schema(self.schema().clone())?;
+        self.metadata()?.into_iter().try_for_each(|(key, value)| writer.set_metadata(key, value))?;
+        self.for_each_page(|_, page| writer.write(page))?;
+        self.arrays()?.iter().try_for_each(|info| writer.write_array(info.name(), &self.array(info.name())?))?;
+        writer.finish()
+    }
+}
