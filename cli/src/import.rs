@@ -23,7 +23,8 @@ pub(crate) struct ImportArguments {
     /// The dataset to write
     #[arg(short, long)]
     output: PathBuf,
-    /// npy, npz, safetensors, idx, llmc, tokens, megatron, parquet, arrow, csv, jsonl or libsvm [default: detected]
+    /// npy, npz, safetensors, idx, llmc, tokens, megatron, parquet, arrow, csv, jsonl, libsvm, media or webdataset; for
+    /// plain text, lines or files [default: detected]
     #[arg(long)]
     format: Option<Format>,
     /// The split to import, such as train; `train+test` joins two, and `all` every one

@@ -53,8 +53,9 @@ def import_files(
     `--no-header` are `header_rows=1` and `header_rows=0`.
 
     Args:
-        format: "npy", "npz", "safetensors", "idx", "llmc", "tokens", "megatron", "parquet", "arrow", "csv", "jsonl" or
-            "libsvm". Default: by content or extension.
+        format: "npy", "npz", "safetensors", "idx", "llmc", "tokens", "megatron", "parquet", "arrow", "csv", "jsonl",
+            "libsvm", "media" (images or audio, in a folder for each class) or "webdataset". Default: by content or
+            extension. Plain text needs "lines" for a row a line, or "files" for a row a file.
         split: The split to import, where the files are of several: "train", "train+validation" or "all".
         columns: The columns or arrays to keep. Here and below a name may be a pattern: "pixel*" or "f0..f99".
         stack: Matrix columns to make, each from numeric columns side by side.

@@ -1,6 +1,7 @@
 //! Telling a file's format from its first bytes and its name.
 
 use std::io::Read;
+use std::path::Path;
 
 use super::arrays::{idx, megatron, tokens};
 use super::compressed::{Compression, decompressed};
@@ -12,6 +13,17 @@ use crate::{Progress, Result};
 pub(super) const DATASET_SIGNATURE: &[u8] = b"\x89RESV";
 
 const HEAD_BYTES: u64 = 16 << 10;
+
+const MEDIA_EXTENSIONS: &[&str] = &[
+    "jpg", "jpeg", "png", "webp", "gif", "bmp", "tif", "tiff", "jfif", "jp2", "jxl", "avif", "heic", "heif", "ppm",
+    "pgm", "pbm", "pnm", "tga", "exr", "dcm", "wav", "flac", "mp3", "ogg", "oga", "opus", "m4a", "aac", "aif", "aiff",
+    "au", "sph", "wma", "mp4", "m4v", "mkv", "webm", "avi", "mov", "mpg", "mpeg",
+];
+
+/// Whether a file is named as an image, a sound or a video.
+pub(super) fn is_media(path: &Path) -> bool {
+    path.extension().is_some_and(|own| MEDIA_EXTENSIONS.iter().any(|known| own.eq_ignore_ascii_case(known)))
+}
 
 pub(super) fn detect(source: &Source, options: &ImportOptions) -> Result<Format> {
     match options.format {
@@ -34,7 +46,11 @@ fn from_contents(source: &Source, options: &ImportOptions) -> Result<Format> {
     read_head(decompressed(source, &Progress::new()), &mut head)?;
     let format = from_head(source, head, Ok(()), options)?;
     let name = compression.name();
-    ensure!(format.is_text(), Unsupported, "this is {format} compressed with {name}; decompress it first");
+    ensure!(
+        format.is_text() || format == Format::WebDataset,
+        Unsupported,
+        "this is {format} compressed with {name}; decompress it first"
+    );
     Ok(format)
 }
 
@@ -63,6 +79,9 @@ fn from_head(source: &Source, head: Vec<u8>, read: Result<()>, options: &ImportO
         return Ok(Format::Tokens);
     }
     read?;
+    if head.get(257..).is_some_and(|magic| magic.starts_with(b"ustar\0") || magic.starts_with(b"ustar  \0")) {
+        return Ok(Format::WebDataset);
+    }
     refuse_lookalikes(&head)?;
     match (named, &head[..]) {
         (Some(format), _) => Ok(format),
@@ -78,7 +97,7 @@ fn from_head(source: &Source, head: Vec<u8>, read: Result<()>, options: &ImportO
 }
 
 /// Files that people take for data that can be imported.
-fn refuse_lookalikes(head: &[u8]) -> Result<()> {
+pub(super) fn refuse_lookalikes(head: &[u8]) -> Result<()> {
     let known: [(&[u8], &str); 6] = [
         (b"version https://git-lfs", "a Git LFS pointer; fetch the file itself with `git lfs pull`"),
         (b"\xd0\xcf\x11\xe0", "an Excel workbook; save it as CSV"),
@@ -94,7 +113,7 @@ fn refuse_lookalikes(head: &[u8]) -> Result<()> {
 
 /// Judges by the first line that is not a comment. `None` if the bytes are not text.
 fn text_format(head: Vec<u8>, options: &ImportOptions) -> Result<Option<Format>> {
-    #[cfg(any(feature = "csv", feature = "jsonl", feature = "libsvm"))]
+    #[cfg(any(feature = "csv", feature = "jsonl", feature = "libsvm", feature = "lines"))]
     let head = {
         let mut text = Vec::new();
         super::text::decode(Box::new(std::io::Cursor::new(head)), options.encoding.as_deref())?

@@ -68,6 +68,14 @@ formats! {
     JsonLines = "jsonl", "jsonl", ["jsonl", "ndjson"];
     /// Sparse rows of `index:value` pairs, also called SVMlight.
     Libsvm = "libsvm", "libsvm", ["libsvm", "svm", "svmlight"];
+    /// Plain text, a line a row, in the column `text`.
+    Lines = "lines", "lines", [];
+    /// Plain text, a file a row, in the columns `text` and `path`.
+    Files = "files", "lines", [];
+    /// Images, audio or video, a file a row: its bytes as `data`, its `path`, and its class's folder as `label`.
+    Media = "media", "formats", [];
+    /// WebDataset's tar archives: a row for each key, and a column for each extension.
+    WebDataset = "webdataset", "webdataset", ["tar", "tgz"];
 }
 
 impl Format {
@@ -81,6 +89,11 @@ impl Format {
         if self == Self::ArrowStream { Self::Arrow } else { self }
     }
 
+    pub(super) fn has_a_row_for_each_file(self) -> bool {
+        matches!(self, Self::Files | Self::Media)
+    }
+
+    /// Whether it is a table that is written as text.
     pub(super) fn is_text(self) -> bool {
         matches!(self, Self::Csv | Self::JsonLines | Self::Libsvm)
     }

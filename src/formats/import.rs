@@ -4,15 +4,16 @@ use std::path::{Path, PathBuf};
 
 use super::agreement::Agreement;
 use super::detect::DATASET_SIGNATURE;
-use super::discover::discover;
+use super::discover::{Discovered, discover};
 use super::notices::Notices;
+use super::samples::files::FilesImporter;
 use super::sink::Sink;
-use super::source::{Source, extension_of, read_array};
+use super::source::{extension_of, read_array};
 use super::{Format, ImportOptions, arrays};
 use crate::dataset::Cache;
 use crate::disk::{check_local, open_regular};
 use crate::error::{InFile, ensure, err};
-use crate::{Dataset, Error, Result, Writer};
+use crate::{Dataset, Error, ErrorKind, Result, Writer};
 
 /// Reads all the sources of one format.
 pub(super) trait Importer {
@@ -78,7 +79,7 @@ fn import_paths(paths: &[PathBuf], output: &Path, options: &ImportOptions) -> Re
     let files = found.files();
     refuse_to_replace(output, &files)?;
     refuse_foreign_output(output).in_file(output)?;
-    let mut importer = importer_of(found.format, &found.sources, options)?;
+    let mut importer = importer_of(&found, options)?;
     let source_bytes: u64 = files.iter().filter_map(|file| file.metadata().ok()).map(|metadata| metadata.len()).sum();
     let progress = &options.progress;
     let key = format!("{} {}", options.cache_key(found.format), found.cache_key());
@@ -105,9 +106,25 @@ fn import_paths(paths: &[PathBuf], output: &Path, options: &ImportOptions) -> Re
                 return Ok(Imported { dataset, notices: own_notices.into_lines(), was_skipped: built.is_none() });
             }
             Err(error) if agreement.start_again() || importer.can_retry(&error) => {}
+            Err(error) if options.format.is_none() && found.format.is_text() => return Err(advise_on_prose(error)),
             Err(error) => return Err(error),
         }
     }
+}
+
+/// Text is taken for a table unless the user says otherwise, so a file that fails as one may be none.
+fn advise_on_prose(error: Error) -> Error {
+    let is_named_as_table = |extension: String| extension == "json" || Format::of_extension(&extension).is_some();
+    let is_about_layout = matches!(
+        error.kind(),
+        ErrorKind::Malformed | ErrorKind::Ambiguous | ErrorKind::SchemaMismatch | ErrorKind::Truncated
+    );
+    if !is_about_layout || error.path().map(extension_of).is_none_or(is_named_as_table) {
+        return error;
+    }
+    error.with_advice(
+        "if this is prose and no table, --format lines makes a row of each line, and --format files of each file",
+    )
 }
 
 /// An output that is another tool's file, or named like one, is a slip. Not even `--force` lets it pass.
@@ -130,11 +147,9 @@ pub(super) fn refuse_to_replace(output: &Path, inputs: &[PathBuf]) -> Result<()>
     Ok(())
 }
 
-fn importer_of<'a>(
-    format: Format,
-    sources: &'a [Source],
-    options: &'a ImportOptions,
-) -> Result<Box<dyn Importer + 'a>> {
+fn importer_of<'a>(found: &'a Discovered, options: &'a ImportOptions) -> Result<Box<dyn Importer + 'a>> {
+    let format = found.format;
+    let sources = &found.sources[..];
     Ok(match format {
         #[cfg(feature = "npy")]
         Format::Npz if arrays::sparse::is_wanted(&sources[0], options)? => {
@@ -156,6 +171,13 @@ fn importer_of<'a>(
         Format::JsonLines => Box::new(super::text::jsonl::JsonImporter::new(sources, options)),
         #[cfg(feature = "libsvm")]
         Format::Libsvm => Box::new(super::text::libsvm::LibsvmImporter::new(sources, options)),
+        #[cfg(feature = "lines")]
+        Format::Lines => Box::new(super::text::lines::LinesImporter { sources, options }),
+        #[cfg(feature = "lines")]
+        Format::Files => Box::new(FilesImporter { found, options }),
+        Format::Media => Box::new(FilesImporter { found, options }),
+        #[cfg(feature = "webdataset")]
+        Format::WebDataset => Box::new(super::samples::webdataset::WebDatasetImporter::new(sources, options)),
         _ => return Err(format.not_built().in_file(&sources[0].path)),
     })
 }

@@ -6,11 +6,17 @@ pub(super) const MAX_COLUMNS: usize = 250_000;
 /// One record of a text file.
 pub(super) const MAX_LINE_BYTES: usize = 128 << 20;
 
-/// One row of an array, which has to fit in memory.
+/// One row of an array, or one file that is a row, which has to fit in memory.
 pub(super) const MAX_ROW_BYTES: usize = 2 << 30;
 
 /// Rows that take no bytes, so that the file's size does not bound them.
 pub(super) const MAX_EMPTY_ROWS: usize = 1 << 32;
+
+/// Each is a column.
+pub(super) const MAX_TAR_EXTENSIONS: usize = 4096;
+
+/// What comes before one member of a tar archive, its long name included.
+pub(super) const MAX_TAR_HEADER_BYTES: usize = 16 << 20;
 
 pub(super) const MAX_NPY_HEADER_BYTES: usize = 16 << 20;
 

@@ -38,9 +38,10 @@ mod partitions;
 mod pipeline;
 mod plan;
 mod reshape;
+mod samples;
 mod sink;
 mod source;
-#[cfg(any(feature = "csv", feature = "jsonl", feature = "libsvm"))]
+#[cfg(any(feature = "csv", feature = "jsonl", feature = "libsvm", feature = "lines"))]
 mod text;
 mod times;
 mod unzip;

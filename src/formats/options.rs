@@ -252,13 +252,13 @@ impl ImportOptions {
 
     /// Fails if an option makes no sense, or none for this format.
     pub(super) fn check(&self, format: Format) -> Result<()> {
-        use Format::{Csv, Idx, JsonLines, Libsvm, LlmC, Megatron, Npy, Npz, Safetensors, Tokens};
-        const TEXT: &[Format] = &[Csv, JsonLines, Libsvm];
+        use Format::{Csv, Idx, JsonLines, Libsvm, Lines, LlmC, Megatron, Npy, Npz, Safetensors, Tokens};
+        const TEXT: &[Format] = &[Csv, JsonLines, Libsvm, Lines];
         let applies_to: [(&str, bool, &[Format]); _] = [
             ("--text", !self.texts.is_empty(), &[Format::Parquet, Format::Arrow, Csv, JsonLines]),
             ("--as-columns", self.arrays_as_columns, &[Npy, Npz, Safetensors, Idx, LlmC, Tokens]),
             ("--dtype, unlike --cast,", self.dtype.is_some(), &[Tokens, LlmC, Megatron]),
-            ("--encoding", self.encoding.is_some(), TEXT),
+            ("--encoding", self.encoding.is_some(), &[Csv, JsonLines, Libsvm, Lines, Format::Files]),
             ("--skip-rows", self.skip_rows > 0, TEXT),
             ("--skip-footer", self.skip_footer > 0, TEXT),
             ("--delimiter", self.delimiter.is_some(), &[Csv]),

@@ -32,6 +32,15 @@ impl Source {
         Ok(Self { path: path.into(), len, is_gzipped: start == [0x1f, 0x8b, 8] })
     }
 
+    /// For a file that is taken as it is stored, and need not be opened yet.
+    pub(super) fn unopened(path: &Path) -> Result<Self> {
+        let metadata = path.metadata().in_file(path)?;
+        if !metadata.is_file() {
+            return Err(err!(InvalidArgument, "not a regular file").in_file(path));
+        }
+        Ok(Self { path: path.into(), len: metadata.len(), is_gzipped: false })
+    }
+
     /// In lower case, and without that of a compression after it.
     pub(super) fn extension(&self) -> String {
         extension_of(&self.path)

@@ -185,7 +185,7 @@ fn read_header(path: &Path, options: &ImportOptions) -> Result<(Format, Source, 
     let source = Source::new(path)?;
     let format = detect(&source, options)?;
     options.check(format)?;
-    let is_table = format.is_text() || matches!(format, Format::Parquet | Format::Arrow);
+    let is_table = format.is_text() || matches!(format, Format::Parquet | Format::Arrow | Format::WebDataset);
     ensure!(!is_table, Unsupported, "a {format} file cannot be used in place; import it");
     if format == Format::Megatron {
         let index = megatron::Index::open(path, options.dtype, &Progress::new())?;

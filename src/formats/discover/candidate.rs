@@ -20,11 +20,25 @@ pub(super) struct Candidate {
     pub(super) stated_split: Option<String>,
     /// The partition that the list gives it, in place of its folders' names.
     pub(super) stated_cells: Option<Vec<Cell>>,
+    /// The code of its class, if it is a row that has one.
+    pub(super) class: Option<i32>,
 }
 
 impl Candidate {
     pub(super) fn at(path: PathBuf) -> Self {
-        Self { path, is_named: false, format: None, position: None, stated_split: None, stated_cells: None }
+        Self {
+            path,
+            is_named: false,
+            format: None,
+            position: None,
+            stated_split: None,
+            stated_cells: None,
+            class: None,
+        }
+    }
+
+    pub(super) fn is_a_row(&self) -> bool {
+        self.format.is_some_and(Format::has_a_row_for_each_file)
     }
 
     pub(super) fn name(&self) -> String {

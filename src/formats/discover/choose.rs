@@ -1,15 +1,17 @@
 //! Telling a folder's data from its notes and settings.
 
 use std::collections::HashSet;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use super::candidate::Candidate;
-use crate::Result;
-use crate::error::ensure;
-use crate::formats::detect::detect;
+use crate::error::{InFile, ensure};
+use crate::formats::compressed::decompressed;
+use crate::formats::detect::{detect, is_media};
 use crate::formats::notices::Notices;
-use crate::formats::source::{COMPRESSED_ENDINGS, Source, extension_of};
+use crate::formats::source::{COMPRESSED_ENDINGS, Source, extension_of, from_io};
 use crate::formats::{Format, ImportOptions};
+use crate::{Progress, Result};
 
 /// Why a file is taken for data, best first. The best that any file has is what the others need too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -20,6 +22,8 @@ enum Evidence {
     CachedResult,
     /// Any bytes can be tokens.
     Dtype,
+    /// Text beside tar archives is their index or their statistics.
+    Tar,
     Text,
     /// It may hold the very files beside it.
     Archive,
@@ -39,6 +43,9 @@ pub(super) fn data_files(
     options: &ImportOptions,
     notices: &mut Notices,
 ) -> Result<Vec<Candidate>> {
+    if let Some(format @ (Format::Lines | Format::Files | Format::Media)) = options.format {
+        return plain_files(candidates, format, base, options, notices);
+    }
     let unprejudiced = ImportOptions { format: None, ..options.clone() };
     let wanted = options.format.map(Format::for_import);
     let paths: HashSet<&PathBuf> = candidates.iter().map(|file| &file.path).collect();
@@ -48,13 +55,22 @@ pub(super) fn data_files(
     };
     let judge = |file: &Candidate| match file.position {
         Some(_) => Ok(None),
-        None if is_compressed_copy(file) => Ok(None),
+        None if is_compressed_copy(file) || is_media(&file.path) => Ok(None),
         None => evidence_for(file, wanted, &unprejudiced),
     };
     let judged: Vec<Option<(Evidence, Format)>> = candidates.iter().map(judge).collect::<Result<_>>()?;
     let has_listed = candidates.iter().any(|file| file.position.is_some());
     let best =
         judged.iter().flatten().map(|(evidence, _)| *evidence).chain(has_listed.then_some(Evidence::Extension)).min();
+    let media = candidates.iter().filter(|file| is_media(&file.path)).count();
+    let rivals = judged.iter().flatten().filter(|(evidence, _)| Some(*evidence) == best).count();
+    if wanted.is_none() && media > 0 && media >= rivals + usize::from(has_listed) {
+        // Pictures beside a table are its plots, or what it describes. Mere text beside them is their notes.
+        if best.is_none_or(|best| best >= Evidence::Tar) && (media > 1 || rivals == 0) {
+            return plain_files(candidates, Format::Media, base, options, notices);
+        }
+        notices.add(format!("{}: for its images or audio in place of the table, pass --format media", base.display()));
+    }
     ensure!(best.is_some(), InvalidArgument, "the directory holds no files to import");
     let best_format = judged.iter().flatten().find(|(evidence, _)| Some(*evidence) == best).map(|(_, format)| *format);
 
@@ -70,11 +86,71 @@ pub(super) fn data_files(
             None => skipped.push(file.path.strip_prefix(base).unwrap_or(&file.path).to_owned()),
         }
     }
+    note_skipped(&skipped, base, notices);
+    Ok(kept)
+}
+
+fn note_skipped(skipped: &[PathBuf], base: &Path, notices: &mut Notices) {
     if !skipped.is_empty() {
-        let (shown, more) = if skipped.len() > 5 { (&skipped[..5], " and more") } else { (&skipped[..], "") };
+        let (shown, more) = if skipped.len() > 5 { (&skipped[..5], " and more") } else { (skipped, "") };
         notices.add(format!("{}: left out {shown:?}{more}", base.display()));
     }
+}
+
+/// The files for a format that any text, or any bytes, can have.
+fn plain_files(
+    candidates: Vec<Candidate>,
+    format: Format,
+    base: &Path,
+    options: &ImportOptions,
+    notices: &mut Notices,
+) -> Result<Vec<Candidate>> {
+    let wants_media = format == Format::Media && candidates.iter().any(|file| is_media(&file.path));
+    let wants_notes = candidates.iter().all(|file| is_note(&file.name()));
+    let is_data = |file: &Candidate| {
+        if wants_media || is_media(&file.path) {
+            return Ok(wants_media && is_media(&file.path));
+        }
+        let name = file.name();
+        let extension = extension_of(&file.path);
+        let is_spare = name.ends_with('~') || SPARE_EXTENSIONS.contains(&extension.as_str());
+        let is_copy =
+            COMPRESSED_ENDINGS.iter().any(|ending| name.ends_with(ending)) && file.path.with_extension("").is_file();
+        if is_spare || is_copy || ["resv", "lock", "crc"].contains(&&*extension) || (is_note(&name) && !wants_notes) {
+            return Ok(false);
+        }
+        if format == Format::Media || extension == "txt" { Ok(true) } else { holds_text(&file.path, options) }
+    };
+    let mut kept = Vec::new();
+    let mut skipped = Vec::new();
+    for file in candidates {
+        options.progress.advance(0)?;
+        if is_data(&file).in_file(&file.path)? {
+            kept.push(Candidate { format: Some(format), ..file });
+        } else {
+            skipped.push(file.path.strip_prefix(base).unwrap_or(&file.path).to_owned());
+        }
+    }
+    ensure!(!kept.is_empty(), InvalidArgument, "the directory holds no files to import as {format}");
+    note_skipped(&skipped, base, notices);
     Ok(kept)
+}
+
+fn holds_text(path: &Path, options: &ImportOptions) -> Result<bool> {
+    const BYTES_JUDGED: u64 = 8 << 10;
+    let bytes = decompressed(&Source::new(path)?, &Progress::new())?;
+    #[cfg(feature = "lines")]
+    let bytes = crate::formats::text::decode(bytes, options.encoding.as_deref())?;
+    let mut head = Vec::new();
+    bytes.take(BYTES_JUDGED).read_to_end(&mut head).map_err(from_io)?;
+    Ok(!head.contains(&0))
+}
+
+/// Whether an archive lies beside what was unpacked from it.
+fn is_unpacked(archive: &Candidate) -> bool {
+    let name = archive.name();
+    let stem = name.rsplit_once(".tar").or(name.rsplit_once('.')).map_or(&*name, |(stem, _)| stem);
+    [stem.to_owned(), format!("{stem}.txt")].iter().any(|name| archive.path.with_file_name(name).exists())
 }
 
 /// Whether a file of the data's format belongs to it without the extension, as Hive's `000000_0` does.
@@ -112,6 +188,9 @@ fn evidence_for(
     let if_bin = |otherwise| if extension == "bin" { Evidence::Header } else { otherwise };
     let judged = match (named, by_contents) {
         (Some(Format::Arrow), _) if name.starts_with("cache-") => Some((Evidence::CachedResult, Format::Arrow)),
+        (Some(Format::WebDataset), _) | (None, Some(Format::WebDataset)) => {
+            Some((if is_unpacked(file) { Evidence::Archive } else { Evidence::Tar }, Format::WebDataset))
+        }
         (Some(named), _) => Some((Evidence::Extension, by_contents.filter(|_| wanted.is_none()).unwrap_or(named))),
         (None, Some(format)) if wanted.is_some_and(|wanted| wanted != format) => {
             wanted.map(|wanted| (Evidence::Format, wanted))

@@ -2,11 +2,12 @@
 //!
 //! A file that is named is data. A directory or a pattern is [walked](walk) for candidates, of which [`choose`] keeps
 //! the data and [`splits`] one split. Where a writer keeps its own list of files, that [`catalog`] takes the place of
-//! the walk.
+//! the walk. Where each file is a row, its folders give it a split and one of the [`classes`].
 
 mod candidate;
 mod catalog;
 mod choose;
+mod classes;
 #[cfg(feature = "parquet")]
 mod delta;
 #[cfg(feature = "arrow-ipc")]
@@ -20,9 +21,10 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use self::candidate::Candidate;
+pub(super) use self::classes::FileRows;
 use self::walk::Walk;
 use super::arrays::megatron;
-use super::detect::detect;
+use super::detect::{detect, is_media};
 use super::notices::Notices;
 use super::partitions::Partitions;
 use super::source::{Source, Stream};
@@ -36,6 +38,8 @@ pub(super) struct Discovered {
     /// In the order of their rows.
     pub(super) sources: Vec<Source>,
     pub(super) partitions: Partitions,
+    /// Empty unless each file is a row.
+    pub(super) file_rows: FileRows,
 }
 
 pub(super) fn discover(paths: &[PathBuf], options: &ImportOptions, notices: &mut Notices) -> Result<Discovered> {
@@ -49,11 +53,15 @@ pub(super) fn discover(paths: &[PathBuf], options: &ImportOptions, notices: &mut
             (walk::base_of(path), walk.pattern(path, notices).in_file(path)?)
         } else {
             bases.push(path.parent().unwrap_or(path).to_owned());
-            found.push(Candidate { is_named: true, ..Candidate::at(path.clone()) });
+            let format = options.format.or(is_media(path).then_some(Format::Media)).map(Format::for_import);
+            found.push(Candidate { is_named: true, format, ..Candidate::at(path.clone()) });
             continue;
         };
-        let data = choose::data_files(candidates, &base, options, notices).in_file(path)?;
+        let mut data = choose::data_files(candidates, &base, options, notices).in_file(path)?;
         if options.split.is_none() {
+            if data.iter().all(Candidate::is_a_row) {
+                classes::arrange(&mut data, &base);
+            }
             splits::refuse_several(&data, &base).in_file(path)?;
             note_folders(&data, &base, notices);
         }
@@ -62,11 +70,20 @@ pub(super) fn discover(paths: &[PathBuf], options: &ImportOptions, notices: &mut
     }
     ensure!(!found.is_empty(), InvalidArgument, "there are no files to import");
     let base = shared_folder(&bases);
+    let are_rows = found.iter().all(Candidate::is_a_row);
+    let classes = if are_rows { classes::arrange(&mut found, &base) } else { Vec::new() };
+    if are_rows || options.format == Some(Format::Lines) {
+        walk.underscored.iter().for_each(|path| walk::note_underscore(path, notices));
+    }
     if let Some(wanted) = &options.split {
         found = splits::choose(found, &base, wanted).in_file(&paths[0])?;
         note_folders(&found, &base, notices);
     }
     shards::check(&found, notices)?;
+    if found[0].format == Some(Format::Files) {
+        found.iter_mut().for_each(|file| file.class = None);
+    }
+    let file_rows = if are_rows { FileRows::new(&found, &base, &classes, notices)? } else { FileRows::default() };
 
     let (format, mut files) = identify(found, options)?;
     if format == Format::Megatron {
@@ -84,15 +101,21 @@ pub(super) fn discover(paths: &[PathBuf], options: &ImportOptions, notices: &mut
     if format == Format::Parquet {
         partitions.declare_as_pandas_did(&sources[0]);
     }
-    Ok(Discovered { format, sources, partitions })
+    Ok(Discovered { format, sources, partitions, file_rows })
 }
 
 /// Opens the files, leaves out the empty parts, and finds the one format that the others have.
 fn identify(found: Vec<Candidate>, options: &ImportOptions) -> Result<(Format, Vec<(Candidate, Source)>)> {
-    let open = |candidate: Candidate| Source::new(&candidate.path).map(|source| (candidate, source));
+    let keeps_empty = |candidate: &Candidate| candidate.is_a_row() || candidate.format == Some(Format::Lines);
+    let may_drop_parts = found.len() > 1 && !found.iter().any(keeps_empty);
+    let open = |candidate: Candidate| {
+        options.progress.advance(0)?;
+        let open = if candidate.format == Some(Format::Media) { Source::unopened } else { Source::new };
+        open(&candidate.path).map(|source| (candidate, source))
+    };
     let mut files: Vec<_> = found.into_iter().map(open).collect::<Result<_>>()?;
     if let Some(first_with_data) =
-        files.iter().position(|(_, source)| files.len() > 1 && !is_empty_part(source, options))
+        files.iter().position(|(_, source)| may_drop_parts && !is_empty_part(source, options))
     {
         files.drain(..first_with_data);
         files.retain(|(_, source)| !is_empty_part(source, options));
@@ -143,7 +166,10 @@ fn note_folders(files: &[Candidate], base: &Path, notices: &mut Notices) {
     let plain_folders = |file: &Candidate| -> PathBuf {
         file.folders(base).filter(|folder| super::partitions::cell_of(folder).is_none()).collect()
     };
-    let mut folders = files.iter().filter(|file| !file.is_named && file.stated_cells.is_none()).map(plain_folders);
+    let mut folders = files
+        .iter()
+        .filter(|file| !file.is_named && !file.is_a_row() && file.stated_cells.is_none())
+        .map(plain_folders);
     let first = folders.next().unwrap_or_default();
     if let Some(other) = folders.find(|folder| *folder != first) {
         let shown = if other.as_os_str().is_empty() { first } else { other };
@@ -167,6 +193,9 @@ impl Discovered {
         for source in &self.sources {
             names.update(source.path.file_name().unwrap_or_default().as_encoded_bytes());
             names.update(b"/");
+        }
+        if self.format.has_a_row_for_each_file() {
+            names.update(&self.file_rows.digest().to_le_bytes());
         }
         format!("{:032x} {:032x}", names.digest128(), self.partitions.digest())
     }

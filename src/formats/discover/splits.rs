@@ -66,6 +66,9 @@ fn resolve<'a>(word: &str, names: &[&'a str]) -> Option<&'a str> {
 
 /// Each file's split, if any has one.
 fn splits_of(files: &[Candidate], base: &Path) -> Option<Vec<String>> {
+    if files.iter().all(Candidate::is_a_row) {
+        return files.iter().map(|file| file.stated_split.clone()).collect();
+    }
     let names: Vec<Vec<String>> = files.iter().map(|file| names_on_path(file, base)).collect();
     let marks: Vec<Vec<Mark>> = files.iter().zip(&names).map(|(file, names)| marks_of(file, names)).collect();
     let Some(marked) = marks.iter().find(|marks| !marks.is_empty()) else {
@@ -101,6 +104,13 @@ fn names_on_path(file: &Candidate, base: &Path) -> Vec<String> {
 
 fn stem_of(name: &str) -> &str {
     Shard::of(name).map_or_else(|| name.split('.').next().unwrap_or(name), |shard| shard.prefix)
+}
+
+/// The first word in a name that marks a split.
+pub(super) fn split_word_in(name: &str) -> Option<&'static str> {
+    let words = name.split(|letter: char| !letter.is_alphanumeric());
+    let mut words = words.map(|word| word.trim_end_matches(|letter: char| letter.is_ascii_digit()));
+    words.find_map(|word| WORDS.into_iter().flatten().copied().find(|known| known.eq_ignore_ascii_case(word)))
 }
 
 /// A word on a file's path that names a split.

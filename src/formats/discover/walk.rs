@@ -7,6 +7,7 @@ use super::candidate::Candidate;
 use super::catalog::Catalogs;
 use crate::Result;
 use crate::error::{InFile, ensure, err};
+use crate::formats::detect::is_media;
 use crate::formats::notices::Notices;
 use crate::formats::partitions::cell_of;
 use crate::formats::source::extension_of;
@@ -20,6 +21,8 @@ pub(super) struct Walk<'a> {
     /// Linked folders wait until the real ones are done, which so keep their own names.
     links: VecDeque<PathBuf>,
     found: Vec<Candidate>,
+    /// What was passed over for its `_`, and has had no notice.
+    pub(super) underscored: Vec<PathBuf>,
 }
 
 /// A path that exists is never a pattern.
@@ -37,12 +40,13 @@ pub(super) fn base_of(pattern: &Path) -> PathBuf {
     base.filter(|base| !base.as_os_str().is_empty()).unwrap_or(Path::new(".")).to_owned()
 }
 
-/// Names that start with `.` or `_` mark what is not data. A partition's key may start with `_`, though.
+/// Names that start with `.` or `_` mark what is not data. A partition's key may start with `_`, though, and so does a
+/// camera's `_DSC0001.JPG`.
 fn is_hidden(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default();
     match name.as_encoded_bytes() {
         [b'.', ..] => true,
-        [b'_', ..] => cell_of(name).is_none(),
+        [b'_', ..] => cell_of(name).is_none() && !is_media(path),
         _ => false,
     }
 }
@@ -50,7 +54,14 @@ fn is_hidden(path: &Path) -> bool {
 impl<'a> Walk<'a> {
     pub(super) fn new(options: &'a ImportOptions) -> Self {
         let catalogs = Catalogs::new(options.format);
-        Self { options, catalogs, entered: HashSet::new(), links: VecDeque::new(), found: Vec::new() }
+        Self {
+            options,
+            catalogs,
+            entered: HashSet::new(),
+            links: VecDeque::new(),
+            found: Vec::new(),
+            underscored: Vec::new(),
+        }
     }
 
     pub(super) fn directory(&mut self, directory: &Path, notices: &mut Notices) -> Result<Vec<Candidate>> {
@@ -148,8 +159,10 @@ impl<'a> Walk<'a> {
             let own_type = entry.file_type().in_file(&path)?;
             if is_hidden(&path) {
                 let is_named_as_data = Format::of_extension(&extension_of(&path)).is_some();
-                if is_named_as_data && entry.file_name().as_encoded_bytes().starts_with(b"_") {
-                    notices.add(format!("{}: left out, since its name starts with _", path.display()));
+                match entry.file_name().as_encoded_bytes() {
+                    [b'_', ..] if is_named_as_data => note_underscore(&path, notices),
+                    [b'_', ..] => self.underscored.push(path),
+                    _ => {}
                 }
                 continue;
             }
@@ -167,6 +180,10 @@ impl<'a> Walk<'a> {
         }
         Ok(())
     }
+}
+
+pub(super) fn note_underscore(path: &Path, notices: &mut Notices) {
+    notices.add(format!("{}: left out, since its name starts with _", path.display()));
 }
 
 fn real_folder(file: &Path) -> Result<PathBuf> {

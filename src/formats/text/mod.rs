@@ -10,6 +10,8 @@ mod evidence;
 pub(super) mod jsonl;
 #[cfg(feature = "libsvm")]
 pub(super) mod libsvm;
+#[cfg(feature = "lines")]
+pub(super) mod lines;
 mod number;
 
 pub(super) use decoding::decode;
