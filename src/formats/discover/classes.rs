@@ -107,7 +107,8 @@ fn holds_splits(groups: &[Group<'_>], depth: usize) -> bool {
         names_at(inside, depth + 1).len() > 1
     };
     // As `train_images`, `test_images` and `extra` are, and `bullet_train` and `freight_train` are not.
-    let are_mostly_splits = 2 * words.len() > names.len() && words.iter().any(|word| *word != words[0]);
+    let distinct = BTreeSet::from_iter(&words).len();
+    let are_mostly_splits = distinct > 1 && (words.len() == names.len() || 2 * distinct > names.len());
     are_mostly_splits || bare.len() > 1 || bare.len() == names.len() || bare.iter().any(holds_classes)
 }
 

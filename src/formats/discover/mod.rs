@@ -200,6 +200,34 @@ impl Discovered {
         format!("{:032x} {:032x}", names.digest128(), self.partitions.digest())
     }
 
+    /// What the cache watches. A folder that holds nothing but rows stands for them, which costs far less for each.
+    pub(super) fn watched(&self, output: &Path) -> Vec<PathBuf> {
+        if !self.format.has_a_row_for_each_file() {
+            return self.files();
+        }
+        let output_folder = walk::real_folder(output).ok();
+        let is_whole = |folder: &&Path, sources: &[Source]| {
+            let names: HashSet<_> = sources.iter().filter_map(|source| source.path.file_name()).collect();
+            folder.read_dir().is_ok_and(|entries| entries.take(names.len() + 1).count() == names.len())
+                && folder.canonicalize().ok() != output_folder
+        };
+        let mut watched = Vec::new();
+        for sources in self.sources.chunk_by(|left, right| left.path.parent() == right.path.parent()) {
+            match sources[0].path.parent().filter(|folder| sources.len() > 1 && is_whole(folder, sources)) {
+                Some(folder) => watched.push(folder.to_owned()),
+                None => watched.extend(sources.iter().map(|source| source.path.to_path_buf())),
+            }
+        }
+        watched
+    }
+
+    pub(super) fn bytes(&self) -> u64 {
+        match self.format {
+            Format::Megatron => self.files().iter().filter_map(|file| Some(file.metadata().ok()?.len())).sum(),
+            _ => self.sources.iter().map(|source| source.len).sum(),
+        }
+    }
+
     /// Every file that the import reads.
     pub(super) fn files(&self) -> Vec<PathBuf> {
         let files = |source: &Source| match self.format {

@@ -186,7 +186,7 @@ pub(super) fn note_underscore(path: &Path, notices: &mut Notices) {
     notices.add(format!("{}: left out, since its name starts with _", path.display()));
 }
 
-fn real_folder(file: &Path) -> Result<PathBuf> {
+pub(super) fn real_folder(file: &Path) -> Result<PathBuf> {
     let folder = file.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
     folder.canonicalize().in_file(folder)
 }
