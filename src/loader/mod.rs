@@ -28,6 +28,7 @@
 
 mod assembly;
 mod budget;
+mod bundle;
 mod consumer;
 mod layers;
 mod numbering;

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
+use super::bundle::Bundle;
 use super::options::LoaderOptions;
 use super::order::Shuffle;
 use super::selection::Selection;
@@ -38,6 +39,8 @@ pub(super) struct Source {
     pub(super) lengths: Option<Arc<Vec<u32>>>,
     /// Whether the table was made for a shuffle, which takes rows in their stored order.
     is_for_shuffle: bool,
+    /// Among the columns of the [units](Self::units).
+    pub(super) bundles: Vec<Bundle>,
     /// Whether the user chose to read from mappings.
     pub(super) prefers_mappings: bool,
     pub(super) transform: Option<Transform>,
@@ -71,6 +74,7 @@ impl Source {
             sizes: table.sizes(&options.progress)?,
             lengths: lengths_to_group_by(dataset, options, &selection)?.map(Arc::new),
             is_for_shuffle,
+            bundles: Bundle::all(table.cut_from().map_or(&*table, |(units, _)| units).columns()),
             table,
             selection,
             prefers_mappings: dataset.lends_views(),

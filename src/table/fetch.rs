@@ -49,6 +49,11 @@ impl<'a> Fetch<'a> {
         Self { access, reuse, scratch, threads: 1, progress: None, begun: Vec::new(), tally }
     }
 
+    /// A job of its own, for extents in memory that do not live as long as this one's.
+    pub(crate) fn for_held_bytes(&self) -> Fetch<'_> {
+        Fetch::new(Access::Copy, self.reuse, self.scratch)
+    }
+
     /// Lets many or large reads go to this many threads.
     pub(crate) fn threads(self, threads: usize) -> Self {
         Self { threads, ..self }

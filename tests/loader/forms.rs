@@ -180,3 +180,43 @@ fn settings_that_make_no_sense_are_refused() {
         assert_eq!(Loader::new(&dataset, &options).map(drop).map_err(|error| error.kind()), Err(kind), "{options:?}");
     }
 }
+
+#[test]
+fn many_scalar_columns_among_others_keep_their_rows() {
+    const ROWS: u64 = 3001;
+    let column = |number: u64, rows: &[u64]| {
+        let values = || rows.iter().map(move |row| (row + 1).wrapping_mul(0x9E37_79B9_7F4A_7C15 + 2 * number) >> 3);
+        match number % 6 {
+            0 => Column::from(Vec::from_iter(values().map(|value| value as u8))),
+            1 => Column::from(Vec::from_iter(values())),
+            2 => Column::from(Vec::from_iter(values().map(|value| value as i16))),
+            3 if number % 4 == 1 => Column::text(values().map(|value| (value % 1000).to_string())),
+            _ => Column::from(Vec::from_iter(values().map(|value| value as u32))),
+        }
+    };
+    let batch_of =
+        |rows: &[u64]| Batch::new((0..75).map(|number| (format!("c{number}"), column(number, rows)))).unwrap();
+    let directory = common::scratch();
+    let path = directory.path().join("wide.resv");
+    let mut writer = resview::Writer::create(&path).unwrap();
+    writer.write(&batch_of(&Vec::from_iter(0..ROWS))).unwrap();
+    writer.finish().unwrap();
+    let dataset = resview::Dataset::open(&path).unwrap();
+
+    // All in the window, a window that slides, and one with too few slots.
+    let whole = LoaderOptions::new(300).row_numbers(true);
+    let sliding = whole.clone().chunk_bytes(50_000).lanes(8).rank(0, 2);
+    let tight = sliding.clone().memory_budget(crate::cases::tightest(&dataset, &sliding));
+    for (options, expected_rows) in [(whole, 3001), (sliding, 1501), (tight, 1501)] {
+        let mut seen = 0;
+        for batch in Loader::new(&dataset, &options).unwrap().batches().map(Result::unwrap) {
+            let expected = batch_of(&row_numbers(&batch));
+            for name in (0..75).map(|number| format!("c{number}")) {
+                let bytes = |batch: &Batch| batch.column(&name).unwrap().values().bytes().to_vec();
+                assert_eq!(bytes(&batch), bytes(&expected), "{name}");
+            }
+            seen += batch.rows();
+        }
+        assert_eq!(seen, expected_rows);
+    }
+}

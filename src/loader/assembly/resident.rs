@@ -39,7 +39,7 @@ pub(super) fn upload(
     let units = (source.rows > 0).then(|| cadence.units_of(0..source.rows));
     let mut located = locate_all(table, units.as_slice(), &mut fetch)?;
     let mut values: Vec<_> = located.iter_mut().map(|column| std::mem::take(&mut column.values)).collect();
-    let mut part = Part::hold(table.columns(), &located, &mut fetch, RefResourceViewMut::zeroed)?;
+    let mut part = Part::hold(source, &[], &located, &mut fetch, RefResourceViewMut::zeroed)?;
     fetch.tally.bytes += values.iter().map(|extents| bytes_in(extents) as u64).sum::<u64>();
     source.count(fetch.tally);
 

@@ -6,4 +6,4 @@ mod plan;
 mod shares;
 
 pub(super) use allowance::{Allowance, Side};
-pub(super) use plan::{Holding, Pace, Plan, Slots};
+pub(super) use plan::{Holding, PART_BYTES, Pace, Plan, Slots};

@@ -6,6 +6,7 @@ use super::cut::Cut;
 use super::shares::{Demand, READ_AHEAD_BYTES, Shares, Wishes, enough_budget, lanes_of_one_rank};
 use crate::error::err;
 use crate::file::{SCRATCH_BYTES, SMALLEST_IN_PLACE};
+use crate::loader::bundle::MOST_BUNDLE_BYTES;
 use crate::loader::layers::scheme_for;
 use crate::loader::options::{LoaderOptions, default_chunk_bytes};
 use crate::loader::order::{Chunks, LastBatch, Scheme, Shuffle, Steps};
@@ -23,6 +24,8 @@ const FEWEST_READS_IN_FLIGHT: u64 = 16;
 const MOST_READS_IN_FLIGHT: u64 = 32;
 /// A window that holds everything is read once, in large parts.
 const READERS_OF_EVERYTHING: u64 = 4;
+/// Such a part takes at least this much on average, so that it gets huge pages, and less than twice as much.
+pub(in crate::loader) const PART_BYTES: u64 = 4 << 20;
 /// While the page cache has the data, gatherers do most of the copying, and one reader works for this many of them.
 const GATHERERS_PER_CACHED_READER: u64 = 8;
 /// Holding everything must leave room for this many batches, or slots are faster.
@@ -168,7 +171,8 @@ impl Planning<'_> {
 
         // Parts of a few megabytes each round up to whole pages.
         let all_bytes = source.bytes_of(source.rows);
-        let everything = Demand { fixed: all_bytes.saturating_add(all_bytes / 256), ..base };
+        let thread = base.thread + bundling_bytes(source, all_bytes.min(2 * PART_BYTES));
+        let everything = Demand { fixed: all_bytes.saturating_add(all_bytes / 256), thread, ..base };
         let beside = base.batch.saturating_mul(BATCHES_BESIDE_EVERYTHING);
         let fits = everything.least().saturating_add(beside) <= options.memory_budget as u64;
         let can_scatter = source.table.can_scatter()?;
@@ -207,7 +211,7 @@ impl Planning<'_> {
         Demand {
             slots: lasting + 1,
             slot: self.slot_bytes(cut) + BYTES_PER_PIECE + buffers * BYTES_PER_HELD_BUFFER,
-            thread: thread_bytes(cut.chunk_bytes, buffers),
+            thread: thread_bytes(cut.chunk_bytes, buffers) + bundling_bytes(self.source, cut.chunk_bytes),
             ..self.base
         }
     }
@@ -343,6 +347,11 @@ fn thread_bytes(bytes: u64, buffers: u64) -> u64 {
     scratch + buffers * BYTES_PER_BUFFER_IN_A_READ
 }
 
+/// The scratch space for putting these many bytes into bundles, or taking them out.
+fn bundling_bytes(source: &Source, bytes: u64) -> u64 {
+    if source.bundles.is_empty() { 0 } else { Pool::capacity_for(bytes as usize) as u64 }
+}
+
 fn base_demand(source: &Source, steps: &Steps) -> Demand {
     // Without padding no batch has more rows than the data.
     let rows = if steps.last == LastBatch::Pad { steps.batch_size } else { steps.batch_size.min(source.rows) };
@@ -350,7 +359,9 @@ fn base_demand(source: &Source, steps: &Steps) -> Demand {
     let copies = if source.selection.columns.iter().any(pads_to_longest) { rows } else { 1 };
     Demand {
         batch: expected_batch_bytes(source, rows),
-        lists: rows.saturating_mul(BYTES_PER_DRAWN_ROW),
+        lists: rows.saturating_mul(
+            BYTES_PER_DRAWN_ROW + bundling_bytes(source, source.units().1.len.saturating_mul(MOST_BUNDLE_BYTES as u64)),
+        ),
         outlier: source.sizes.largest_row_bytes.saturating_mul(copies),
         thread: thread_bytes(source.bytes_of(source.rows), source.buffers()),
         ..Demand::default()

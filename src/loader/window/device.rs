@@ -99,7 +99,7 @@ impl DeviceSlots {
         let take_values = |(column, located): (usize, &mut Located<'a>)| (column, std::mem::take(&mut located.values));
         let values =
             located.iter_mut().enumerate().filter(|&(column, _)| self.is_sent[column]).map(take_values).collect();
-        let part = Part::hold(table.columns(), &located, fetch, RefResourceViewMut::zeroed)?;
+        let part = Part::hold(source, &source.bundles, &located, fetch, RefResourceViewMut::zeroed)?;
         Ok(Pending { part, slot: RefResourceViewMut::new(claim.take_slot())?, values })
     }
 

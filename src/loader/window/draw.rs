@@ -5,12 +5,14 @@ use std::sync::Arc;
 use super::held::Held;
 use super::holder::Window;
 use super::part::Part;
+use crate::compute::join;
 use crate::loader::budget::{Allowance, Side};
+use crate::loader::bundle::{Bundle, MOST_BUNDLE_BYTES};
 use crate::loader::order::{Order, Piece, Steps};
 use crate::loader::source::Source;
 use crate::resource::list_for;
 use crate::store::Reuse;
-use crate::table::{Access, ColumnLayout, Fetch, Span, Table, Visit, walk};
+use crate::table::{Access, ColumnLayout, Extent, Fetch, Located, Span, Table, Visit, runs_of, walk};
 use crate::{Bool, RefResourceViewMut, Resource, Result};
 
 /// Rows that have no slot are read in groups of about this many buffers, which bounds the lists of their reads.
@@ -81,19 +83,44 @@ pub(in crate::loader) struct Draw<'d, 'a> {
 enum Found<'a> {
     InTable(&'a dyn Table),
     /// A token window that crosses parts has a span in each.
-    InParts(&'a [ColumnLayout], Vec<Span<&'a Part>>),
+    InParts(&'a [ColumnLayout], &'a [Bundle], Vec<Span<&'a Part>>),
 }
 
-impl<'a> Draw<'_, 'a> {
-    pub(in crate::loader) fn locate(self, visit: &mut dyn Visit<'a>) -> Result<()> {
-        match self.found {
-            Found::InTable(table) => table.locate(&crate::table::runs_of(&self.picks.rows)?, self.fetch, visit),
-            Found::InParts(columns, spans) => columns.iter().enumerate().try_for_each(|(index, column)| {
+impl Draw<'_, '_> {
+    pub(in crate::loader) fn locate(self, visit: &mut impl for<'any> Visit<'any>) -> Result<()> {
+        let (columns, bundles, spans) = match self.found {
+            Found::InTable(table) => return table.locate(&runs_of(&self.picks.rows)?, self.fetch, visit),
+            Found::InParts(columns, bundles, spans) => (columns, bundles, spans),
+        };
+        let members = bundles.iter().flat_map(|bundle| bundle.members.iter().map(move |member| (bundle, member)));
+        let mut members = members.peekable();
+        let count = if bundles.is_empty() { 0 } else { spans.iter().map(|span| span.items.len()).sum() };
+        let mut rows = zeros(count * MOST_BUNDLE_BYTES)?;
+        let mut values = zeros(count * size_of::<u64>())?;
+        for (index, column) in columns.iter().enumerate() {
+            let Some((bundle, member)) = members.next_if(|(_, member)| member.column == index) else {
                 let located = walk(column, &spans, self.fetch, &mut |len| visit.allocate(len))?;
-                visit.column(index, located, self.fetch)
-            }),
+                visit.column(index, located, self.fetch)?;
+                continue;
+            };
+            let rows = &mut rows[..count * bundle.row_bytes];
+            if bundle.members[0].column == index {
+                join(spans.iter().map(|span| span.place.rows_of(bundle, column, &span.items)), rows);
+            }
+            let values = &mut values[..count * member.item_bytes];
+            bundle.extract(member, rows, values);
+            let values = Vec::from_iter((count > 0).then_some(Extent::Held(values)));
+            let located = Located { offsets: Vec::new(), masks: Vec::new(), values };
+            visit.column(index, located, &mut self.fetch.for_held_bytes())?;
         }
+        Ok(())
     }
+}
+
+fn zeros(len: usize) -> Result<Vec<u8>> {
+    let mut bytes = list_for(len)?;
+    bytes.resize(len, 0);
+    Ok(bytes)
 }
 
 impl Window {
@@ -109,19 +136,19 @@ impl Window {
         let (units, cadence) = source.units();
         let mut spans;
         let loose_parts;
-        let columns = match self {
+        let (columns, bundles) = match self {
             Self::Everything(everything) => {
                 spans = list_for(picks.rows.len() + 8)?;
                 for &row in &picks.rows {
                     everything.push_spans(source, cadence.units_of(row..row + 1), &mut spans)?;
                 }
-                &everything.columns[..]
+                (&everything.columns[..], if everything.has_bundles { &source.bundles[..] } else { &[] })
             }
             _ if picks.places.iter().any(|(held, _)| held.has_slot) => {
                 let per_part = (BUFFERS_PER_READ / source.buffers().max(1)).max(1);
                 loose_parts = read_loose_rows(source, picks, per_part, fetch.thread_count(), allowance)?;
                 spans = spans_in_slots(source, picks, &loose_parts, per_part)?;
-                units.columns()
+                (units.columns(), &source.bundles[..])
             }
             _ => {
                 return assemble(
@@ -132,7 +159,7 @@ impl Window {
         };
         let fetch = &mut source.fetch(Access::Copy, Reuse::Once);
         assemble(
-            Draw { picks, device_memory: self.device_memory(), found: Found::InParts(columns, spans), fetch },
+            Draw { picks, device_memory: self.device_memory(), found: Found::InParts(columns, bundles, spans), fetch },
             allowance,
         )
     }

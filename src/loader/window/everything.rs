@@ -4,14 +4,12 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use super::part::Part;
+use crate::loader::budget::PART_BYTES;
 use crate::loader::source::Source;
 use crate::parallel::get_or_try;
 use crate::sys::DIRECT_ALIGNMENT;
 use crate::table::{ColumnLayout, Span};
 use crate::{MallocResource, RefResourceViewMut, Resource, Result};
-
-/// A part takes at least this much on average, so that it gets huge pages, and less than twice as much.
-const PART_BYTES: u64 = 4 << 20;
 
 #[derive(Debug)]
 pub(in crate::loader) struct Everything {
@@ -19,6 +17,8 @@ pub(in crate::loader) struct Everything {
     pub(super) columns: Vec<ColumnLayout>,
     /// What the values lie in, if they are on a device.
     pub(super) device_memory: Vec<Arc<dyn Resource>>,
+    /// Values on a device are not in bundles.
+    pub(super) has_bundles: bool,
     units: u64,
     /// A part has `2^unit_bits` units.
     unit_bits: u32,
@@ -34,13 +34,27 @@ impl Everything {
         let unit_bytes = (source.bytes_of(source.rows) / units).max(1);
         let unit_bits = PART_BYTES.div_ceil(unit_bytes).next_power_of_two().ilog2();
         let parts = (0..units.div_ceil(1 << unit_bits)).map(|_| Default::default()).collect();
-        Self { columns: table.columns().to_vec(), device_memory: Vec::new(), units, unit_bits, parts }
+        Self {
+            columns: table.columns().to_vec(),
+            device_memory: Vec::new(),
+            has_bundles: true,
+            units,
+            unit_bits,
+            parts,
+        }
     }
 
     /// One part that is there already.
     #[cfg(feature = "cuda")]
     pub(in crate::loader) fn of(columns: Vec<ColumnLayout>, part: Part, device_memory: Vec<Arc<dyn Resource>>) -> Self {
-        Self { columns, device_memory, units: 1 << 62, unit_bits: 62, parts: vec![(part.into(), Mutex::new(()))] }
+        Self {
+            columns,
+            device_memory,
+            has_bundles: false,
+            units: 1 << 62,
+            unit_bits: 62,
+            parts: vec![(part.into(), Mutex::new(()))],
+        }
     }
 
     #[inline(always)]

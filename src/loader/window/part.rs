@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use crate::file::SMALLEST_IN_PLACE;
+use crate::loader::bundle::Bundle;
 use crate::loader::source::Source;
 use crate::store::Reuse;
 use crate::sys::DIRECT_ALIGNMENT;
@@ -39,40 +40,57 @@ impl Part {
         let (table, _) = source.units();
         let mut fetch = source.fetch(Access::Copy, Reuse::Once).threads(threads);
         let located = locate_all(table, units, &mut fetch)?;
-        let part = Self::hold(table.columns(), &located, &mut fetch, memory);
+        let part = Self::hold(source, &source.bundles, &located, &mut fetch, memory);
         source.count(fetch.tally);
         part
     }
 
     /// Copies all that was located into one buffer.
     pub(in crate::loader) fn hold(
-        columns: &[ColumnLayout],
+        source: &Source,
+        bundles: &[Bundle],
         located: &[Located<'_>],
         fetch: &mut Fetch<'_>,
         memory: impl FnOnce(usize) -> Result<RefResourceViewMut<u8>>,
     ) -> Result<Self> {
+        let columns = source.units().0.columns();
         let offsets = located.iter().flat_map(|located| &located.offsets);
         let offsets: Vec<Extent<'_>> = offsets.map(|offsets| Extent::Held(bytemuck::cast_slice(offsets))).collect();
         let mut offsets = offsets.chunks(1);
         let mut buffers: Vec<(usize, &[Extent<'_>])> = Vec::with_capacity(columns.len());
-        for (column, located) in columns.iter().zip(located) {
+        let members = || bundles.iter().flat_map(|bundle| &bundle.members);
+        let mut bundled = members().map(|member| member.column).peekable();
+        for (index, (column, located)) in columns.iter().zip(located).enumerate() {
+            if bundled.next_if_eq(&index).is_some() {
+                continue;
+            }
             buffers.extend(located.masks.iter().map(|(level, mask)| (column.mask_buffer(*level), &mask[..])));
             buffers.extend((0..column.field.depth).map(|level| column.data_buffer(level)).zip(offsets.by_ref()));
             buffers.push((column.data_buffer(column.field.depth), &located.values));
         }
         let lens = || buffers.iter().map(|(_, extents)| bytes_in(extents));
-        let bytes = lens().fold(0, usize::saturating_add);
+        let bundled = || members().map(|member| &located[member.column].values[..]);
+        let bundled_bytes = bundled().map(bytes_in).fold(0, usize::saturating_add);
+        let bytes = lens().fold(bundled_bytes, usize::saturating_add);
         let mut memory = memory(bytes.saturating_add(lens().map(|len| alignment_for(len) - 1).sum()))?;
         if memory.len() < bytes {
             // The masks of items of no size weigh nothing in the row order, so a slot has no room for them.
             memory = RefResourceViewMut::zeroed(bytes)?;
         }
 
-        let mut starts = vec![ABSENT; buffers.last().map_or(0, |(buffer, _)| buffer + 1)].into_boxed_slice();
+        let buffer_count = columns.last().map_or(0, |last| last.data_buffer(last.field.depth) + 1);
+        let mut starts = vec![ABSENT; buffer_count].into_boxed_slice();
         let origin = memory.as_ptr().addr();
         let mut slack = memory.len() - bytes;
-        let mut rest = &mut memory[..];
-        fetch.copy(buffers.iter().map(|&(buffer, extents)| {
+        let (in_bundles, mut rest) = memory.split_at_mut(bundled_bytes);
+        let scratch =
+            (bundled_bytes > 0).then(|| source.scratch().take(bundled_bytes).and_then(RefResourceViewMut::new));
+        let mut scratch = scratch.transpose()?;
+        let apart = scratch.as_deref_mut().unwrap_or_default();
+        let mut unfilled = &mut *apart;
+        let into_scratch =
+            bundled().map(|extents| (extents, unfilled.split_off_mut(..bytes_in(extents)).expect("it has room")));
+        fetch.copy(into_scratch.chain(buffers.iter().map(|&(buffer, extents)| {
             let len = bytes_in(extents);
             // Bytes that lie as they do in their file can be read directly into place.
             let padding = offset_in_file(extents).wrapping_sub(rest.as_ptr().addr()) % alignment_for(len);
@@ -81,8 +99,23 @@ impl Part {
             let target = &mut rest.split_off_mut(..padding + len).expect("the memory has room")[padding..];
             starts[buffer] = target.as_ptr().addr() - origin;
             (extents, target)
-        }))?;
+        })))?;
+        let mut start = 0;
+        for bundle in bundles {
+            let first = bundle.members[0];
+            let end = start + bytes_in(&located[first.column].values) / first.item_bytes * bundle.row_bytes;
+            bundle.interleave(&apart[start..end], &mut in_bundles[start..end]);
+            starts[columns[first.column].data_buffer(0)] = start;
+            start = end;
+        }
         Ok(Self { memory: memory.freeze(), starts, _slot: None })
+    }
+
+    /// Some rows of a bundle, which lies where the values of its first column would.
+    #[inline(always)]
+    pub(super) fn rows_of(&self, bundle: &Bundle, first: &ColumnLayout, rows: &Range<usize>) -> &[u8] {
+        let start = self.starts[first.data_buffer(0)];
+        &self.memory[start + rows.start * bundle.row_bytes..start + rows.end * bundle.row_bytes]
     }
 
     /// Says where the values of a column that was held without them are.
