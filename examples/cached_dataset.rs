@@ -46,7 +46,7 @@ fn run() -> Result<(), Box<dyn Error>> {
 
     let start = Instant::now();
     let pages: Vec<Batch> = dataset.scan(&ScanOptions::new())?.collect::<Result<_, _>>()?;
-    report("mapped back and verified", &dataset, start);
+    report("read back and verified", &dataset, start);
     let statistics = statistics_of(&pages)?;
 
     #[cfg(feature = "cuda")]

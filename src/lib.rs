@@ -1,5 +1,5 @@
-//! Typed, reference-counted views over heap, mapped-file and GPU memory, and a checksummed file format that such
-//! views read without copying.
+//! Typed, reference-counted views over heap, mapped-file and GPU memory, and a checksummed file format that is read
+//! into such views.
 //!
 //! A pipeline caches a dataset once, then streams it, larger than RAM, to the CPU or a GPU:
 //!

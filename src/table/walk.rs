@@ -9,6 +9,7 @@ use crate::batch::Field;
 use crate::error::err;
 use crate::file::{MAX_PAGE_ITEMS, segments_of};
 use crate::resource::list_for;
+use crate::sys::prefetch;
 use crate::{Error, RefResourceView, Result};
 
 const OFFSET_BYTES: usize = size_of::<u64>();
@@ -140,7 +141,12 @@ fn extents<'a, P: Place<'a>>(
         for Span { place, items } in group {
             let start = items.start.saturating_mul(entry_bytes);
             let end = items.end.saturating_add(extra).saturating_mul(entry_bytes);
-            extents.push(place.extent(column, buffer, start..end)?);
+            let extent = place.extent(column, buffer, start..end)?;
+            // Finding the next rows hides the wait for this one's page table and first line.
+            if let Extent::Held([first, ..]) = extent {
+                prefetch(first);
+            }
+            extents.push(extent);
         }
     }
     Ok(extents)

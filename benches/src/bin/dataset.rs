@@ -165,14 +165,14 @@ fn warm_scan(path: &Path) -> Outcome {
     let sum_mapping = |mapping: &memmap2::Mmap| sum(bytemuck::cast_slice(&mapping[..FILE_BYTES]));
     let (kept, options) = (map(), ScanOptions::new());
     black_box(sum_mapping(&kept));
-    let dataset = Dataset::open(path)?;
+    let dataset = Dataset::open_with(path, &OpenOptions::new().io(IoMode::Mmap))?;
     compare(
         "warm scan: sum of 2 GiB",
         GB,
         "GB/s",
         15,
         &mut [
-            ("resview, once verified", &mut || time(|| sum_pages(&dataset, &options).unwrap())),
+            ("resview, mmap mode, once verified", &mut || time(|| sum_pages(&dataset, &options).unwrap())),
             ("bare mapping, already faulted in", &mut || time(|| sum_mapping(&kept))),
             ("bare mapping, fresh", &mut || time(|| sum_mapping(&map()))),
             ("resview, opened afresh, checksums on", &mut || {

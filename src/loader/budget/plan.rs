@@ -30,6 +30,8 @@ pub(in crate::loader) const PART_BYTES: u64 = 4 << 20;
 const GATHERERS_PER_CACHED_READER: u64 = 8;
 /// Holding everything must leave room for this many batches, or slots are faster.
 const BATCHES_BESIDE_EVERYTHING: u64 = 6;
+/// Rows of this size come about as fast from the page cache, and holding them would take the memory twice.
+const LARGE_ROW_BYTES: u64 = 64 << 10;
 /// Each job looks at every mapped file that it has used, which takes as long as gathering this much.
 const BYTES_PER_LOOK: u64 = 16 << 10;
 /// The most jobs planned ahead: with slots, and where planning reads nothing ahead.
@@ -179,9 +181,12 @@ impl Planning<'_> {
         // One of several ranks would hold all the rows to use a few, and a device is faster with slots of its own.
         let sends_chunks = self.sent_columns(&Cut::estimate(source, state.chunk_bytes)).is_some();
         let keeps_all = can_scatter && options.world_size == 1 && !sends_chunks;
+        let has_large_rows = all_bytes / source.rows >= LARGE_ROW_BYTES;
         let (holding, demand) = match resident_bytes {
             Some(fixed) => (Holding::Everything, Demand { fixed, ..base }),
-            None if can_scatter && state.shuffle == Shuffle::Full => (Holding::Nothing, base),
+            None if can_scatter && (state.shuffle == Shuffle::Full || (is_full && has_large_rows)) => {
+                (Holding::Nothing, base)
+            }
             None if can_scatter && source.prefers_mappings && (is_full || (fits && !sends_chunks)) => {
                 (Holding::Nothing, base)
             }
