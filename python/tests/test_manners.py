@@ -262,3 +262,36 @@ def test_the_stub_matches_the_native_module():
         elif isinstance(node, ast.FunctionDef):
             parameters = ", ".join(parameter.arg for parameter in node.args.args)
             assert getattr(_native, node.name).__text_signature__ == f"({parameters})"
+
+
+def test_a_cut_file_is_an_error_under_a_later_signal_handler(path):
+    numbered(path, 50_000)
+    program = """
+import faulthandler, os, sys, resview
+dataset = resview.open(sys.argv[1])
+rows = range(0, 50_000, 50)
+dataset.take(rows)
+faulthandler.enable()
+os.truncate(sys.argv[1], 8192)
+try:
+    dataset.take(rows)
+except resview.Error as error:
+    print(error)
+"""
+    assert path.name in python("-c", program, path)
+
+
+def test_a_limit_on_address_space_is_a_memory_error(path):
+    write(path, {"x": np.zeros((1 << 15, 4096), np.uint8)})
+    program = """
+import resource, sys, resview
+dataset = resview.open(sys.argv[1])
+used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+resource.setrlimit(resource.RLIMIT_AS, (used + int(sys.argv[2]), resource.RLIM_INFINITY))
+try:
+    list(dataset.loader(256))
+except MemoryError:
+    print("refused")
+"""
+    for room in 1 << 20, 16 << 20, 100 << 20:
+        assert python("-c", program, path, room).strip() == "refused"
