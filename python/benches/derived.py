@@ -150,12 +150,12 @@ def many_sources(case: str, directory: Path) -> None:
 def tokenizing(case: str, directory: Path) -> None:
     os.environ["TOKENIZERS_PARALLELISM"] = "false"
     import datasets
-    from transformers import AutoTokenizer
+    from tokenizers import Tokenizer
 
     datasets.disable_progress_bars()
-    tokenizer = AutoTokenizer.from_pretrained("openai-community/gpt2", model_max_length=1 << 30)
+    tokenizer = Tokenizer.from_pretrained("openai-community/gpt2")
     files = sorted(Path(sysconfig.get_path("stdlib")).glob("*.py"))
-    texts = [text for file in files for text in file.read_text().split("\n\n\n")] * 2
+    texts = [text for file in files for text in file.read_text().split("\n\n\n")]
     with resview.Writer(directory / "text.resv") as writer:
         writer.write({"text": texts})
     ours = resview.open(directory / "text.resv")
@@ -164,7 +164,7 @@ def tokenizing(case: str, directory: Path) -> None:
     paths = (directory / f"out{number}" for number in itertools.count())
 
     def tokenize(text: list[str]) -> dict[str, Any]:
-        return {"input_ids": tokenizer(text, return_attention_mask=False)["input_ids"]}
+        return {"input_ids": [encoding.ids for encoding in tokenizer.encode_batch_fast(text)]}
 
     def map_theirs() -> object:
         options = {"batched": True, "num_proc": 2, "remove_columns": "text", "load_from_cache_file": False}
