@@ -39,7 +39,7 @@ pub(super) struct Source {
     pub(super) lengths: Option<Arc<Vec<u32>>>,
     /// Whether the table was made for a shuffle, which takes rows in their stored order.
     is_for_shuffle: bool,
-    /// Among the columns of the [units](Self::units).
+    /// None among token windows, whose values lie together as it is, and may go to a device.
     pub(super) bundles: Vec<Bundle>,
     /// Whether the user chose to read from mappings.
     pub(super) prefers_mappings: bool,
@@ -74,7 +74,7 @@ impl Source {
             sizes: table.sizes(&options.progress)?,
             lengths: lengths_to_group_by(dataset, options, &selection)?.map(Arc::new),
             is_for_shuffle,
-            bundles: Bundle::all(table.cut_from().map_or(&*table, |(units, _)| units).columns()),
+            bundles: if table.cut_from().is_some() { Vec::new() } else { Bundle::all(table.columns()) },
             table,
             selection,
             prefers_mappings: dataset.lends_views(),

@@ -56,6 +56,8 @@ impl PinRule {
 struct PinnedFile {
     bytes: u64,
     pieces: Box<[OnceLock<PinnedPiece>]>,
+    /// For each piece, held by the thread that pins it.
+    turns: Box<[Mutex<()>]>,
 }
 
 #[derive(Debug)]
@@ -78,8 +80,9 @@ impl PinnedFile {
         if files.len() == files.capacity() {
             files.retain(|_, file| file.strong_count() > 0);
         }
-        let pieces = (0..file.bytes().div_ceil(PIECE_BYTES)).map(|_| OnceLock::new()).collect();
-        let pinned = Arc::new(Self { bytes: file.bytes(), pieces });
+        let (pieces, turns): (Vec<_>, Vec<_>) =
+            (0..file.bytes().div_ceil(PIECE_BYTES)).map(|_| (OnceLock::new(), Mutex::new(()))).unzip();
+        let pinned = Arc::new(Self { bytes: file.bytes(), pieces: pieces.into(), turns: turns.into() });
         files.insert(key, Arc::downgrade(&pinned));
         pinned
     }
@@ -196,6 +199,7 @@ impl Pins {
     fn pin(&self, file: &DataFile, pinned: &PinnedFile, piece: usize) -> bool {
         let span = pinned.span_of(piece);
         let len = span.end - span.start;
+        let _turn = lock(&pinned.turns[piece]);
         if pinned.pieces[piece].get().is_some() {
             return true;
         }

@@ -96,6 +96,19 @@ fn every_route_gives_the_hosts_batches() {
 
 #[test]
 #[ignore = "needs a CUDA device"]
+fn token_windows_over_many_columns_are_the_hosts() {
+    let _turn = turn();
+    let names = ["a", "b", "c", "d"];
+    let lists = |seed: u16| Column::lists((0..2000).map(|row| Vec::from_iter((0..900).map(|item| item ^ row ^ seed))));
+    let stored = Stored::new(Batch::new(names.into_iter().zip((0..).map(lists))).unwrap(), 1 << 20);
+    let dataset = stored.open(IoMode::Auto);
+    let options = options(50).chunk_bytes(512 << 10).columns(names).token_windows("a", 2049, 2048);
+    let expected = epoch(&mut Loader::new(&dataset, &options).unwrap());
+    assert!(epoch_on_host(&mut on_device(&dataset, &options)).unwrap() == expected);
+}
+
+#[test]
+#[ignore = "needs a CUDA device"]
 fn damage_on_any_route_is_the_hosts_error() {
     let _turn = turn();
     for pin_cache in [0, 1 << 30] {

@@ -94,7 +94,7 @@ impl Draw<'_, '_> {
         };
         let members = bundles.iter().flat_map(|bundle| bundle.members.iter().map(move |member| (bundle, member)));
         let mut members = members.peekable();
-        let count = if bundles.is_empty() { 0 } else { spans.iter().map(|span| span.items.len()).sum() };
+        let count = if bundles.is_empty() { 0 } else { spans.len() };
         let mut rows = zeros(count * MOST_BUNDLE_BYTES)?;
         let mut values = zeros(count * size_of::<u64>())?;
         for (index, column) in columns.iter().enumerate() {
