@@ -3,8 +3,9 @@
 use std::io::Write;
 
 use indicatif::{HumanBytes, HumanCount};
+use resview::DType::{I8, I16, I32, I64, U8, U16, U32, U64};
 use resview::dataset::{ArrayInfo, Field, Metadata};
-use resview::{Categories, Dataset, Result};
+use resview::{Categories, Dataset, LogicalType, Result};
 
 use crate::json::Text;
 use crate::terminal::{counted, printable, write_table};
@@ -30,10 +31,14 @@ pub(crate) fn summary(dataset: &Dataset) -> Result<String> {
 
 pub(crate) fn run(dataset: &Dataset, as_json: bool, out: &mut impl Write) -> Result<()> {
     let (fields, arrays, metadata) = (dataset.schema().fields(), dataset.arrays()?, dataset.metadata()?);
+    let count = |field: &Field| Ok((field.name().to_owned(), dataset.count_items(field.name())?));
+    let tokens: Vec<(String, u64)> =
+        fields.iter().filter(|field| holds_tokens(field)).map(count).collect::<Result<_>>()?;
     if as_json {
         let (path, id, rows, bytes) =
             (dataset.path().to_string_lossy(), dataset.id(), dataset.rows(), dataset.stored_bytes());
         write!(out, r#"{{"path":{},"id":"{id}","rows":{rows},"bytes":{bytes},"#, Text(&path))?;
+        write!(out, r#""tokens":{{{}}},"#, joined(&tokens, |(name, count)| format!("{}:{count}", Text(name))))?;
         let (columns, arrays) = (joined(fields, field_json), joined(&arrays, array_json));
         return Ok(writeln!(
             out,
@@ -50,8 +55,9 @@ pub(crate) fn run(dataset: &Dataset, as_json: bool, out: &mut impl Write) -> Res
     write_table(out, "", &facts.map(|(name, value)| vec![name.to_owned(), value]))?;
     let row = |name: &str, value: String| vec![printable(name), printable(value)];
     let names = |field: &Field| Some(row(field.name(), shortened(&names_json(field.logical_type().categories()?))));
-    let sections: [(&str, Vec<Vec<String>>); 4] = [
+    let sections: [(&str, Vec<Vec<String>>); 5] = [
         ("columns", fields.iter().map(|field| row(field.name(), field.type_name())).collect()),
+        ("tokens", tokens.iter().map(|(name, count)| row(name, HumanCount(*count).to_string())).collect()),
         ("categories", fields.iter().filter_map(names).collect()),
         (
             "named arrays",
@@ -64,6 +70,13 @@ pub(crate) fn run(dataset: &Dataset, as_json: bool, out: &mut impl Write) -> Res
         write_table(out, "  ", rows)?;
     }
     Ok(())
+}
+
+/// Whether a column is lists of bare integers.
+fn holds_tokens(field: &Field) -> bool {
+    let is_bare = *field.logical_type() == LogicalType::Plain && field.item_shape().is_empty();
+    let is_integer = matches!(field.dtype(), U8 | U16 | U32 | U64 | I8 | I16 | I32 | I64);
+    field.depth() > 0 && is_bare && is_integer
 }
 
 fn shortened(value: &str) -> String {

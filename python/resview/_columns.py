@@ -15,6 +15,9 @@ from ._dtypes import exact_array
 from ._meanings import remembering
 from ._tensors import as_tensor
 
+_STRINGS_IN_REPR = 6
+_LETTERS_IN_REPR = 40
+
 
 # Not frozen: Lightning sets the fields of a dataclass to change their precision.
 @dataclass(eq=False)
@@ -143,6 +146,16 @@ class _Strings(Ragged):
 
     def __ne__(self, other: object) -> Any:
         return ~(self == other) if isinstance(other, str | bytes) else NotImplemented
+
+    def __repr__(self) -> str:
+        try:
+            rows = [self[row] for row in range(min(len(self), _STRINGS_IN_REPR))]
+        except (TypeError, ValueError):
+            # The bytes are on a device, or are no UTF-8.
+            return super().__repr__()
+        shown = [repr(row and row[:_LETTERS_IN_REPR]) + "..." * (len(row or "") > _LETTERS_IN_REPR) for row in rows]
+        shown += ["..."] * (len(self) > len(rows))
+        return f"<resview.{type(self).__name__}: {len(self)} rows [{', '.join(shown)}]>"
 
     def _items(self) -> Any:
         return _host_array(self.values).data

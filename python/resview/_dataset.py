@@ -9,17 +9,26 @@ import numpy as np
 
 from . import _derived, _native
 from ._arrays import position, staged_indices
+from ._describe import Description, described
 from ._dtypes import dtype_by_tag
 from ._errors import replaced_since_pickled
+from ._head import Head
 from ._loader import Loader
 from ._loader_options import LoaderOptions
 from ._map import mapped
 from ._named import Arrays
+from ._nested import group, records, structs_in
 from ._options import DEFAULT_BUDGET, IoMode, Path, absolute, count, names
+from ._pandas import frame_of
 
 Batch = dict[str, Any]
 
 _COLUMNS_IN_REPR = 20
+
+
+class _Schema(dict[str, "Field"]):
+    def __repr__(self) -> str:
+        return "{" + ", ".join(map(repr, self.values())) + "}"
 
 
 @dataclass(frozen=True, repr=False)
@@ -127,10 +136,10 @@ class Dataset:
     @cached_property
     def schema(self) -> dict[str, Field]:
         """The columns by name, in order."""
-        return {
-            name: Field(name, words, dtype_by_tag(tag), tuple(shape), depth, nullable, metadata, *_parts(meaning))
+        return _Schema(
+            (name, Field(name, words, dtype_by_tag(tag), tuple(shape), depth, nullable, metadata, *_parts(meaning)))
             for name, words, tag, shape, depth, nullable, metadata, meaning in self._handle.fields()
-        }
+        )
 
     @property
     def columns(self) -> list[str]:
@@ -252,10 +261,12 @@ class Dataset:
     def __getitem__(self, key: Any) -> Any:
         """`ds[a:b]` is a run of rows, in arrays of the caller's own; with `io="mmap"`, in read-only views.
 
-        `ds[i]` is one row, `ds[indices]` is `take(indices)`, and `ds["name"]` is a whole column.
+        `ds[i]` is one row, `ds[indices]` is `take(indices)`, and `ds["name"]` is a whole column. For a group of
+        columns, such as `messages`, that is a list with each row's value as `records` gives it.
         """
         if isinstance(key, str):
-            return self.select(key)[:][key]
+            batch = self.select(key)[:]
+            return batch[key] if key in batch else group(batch, key, structs_in(self.metadata))
         if isinstance(key, slice):
             start, stop, step = key.indices(len(self))
             return self._handle.read(start, max(start, stop)) if step == 1 else self.take(np.arange(start, stop, step))
@@ -288,6 +299,40 @@ class Dataset:
     def loader(self, batch_size: int = 256, **options: Unpack[LoaderOptions]) -> Loader:
         """Shuffled batches, epoch after epoch. `help(resview.Loader)` lists the options."""
         return Loader(self, batch_size, **options)
+
+    def records(self, start: int = 0, stop: int | None = None) -> Iterator[dict[str, Any]]:
+        """The rows `start:stop` as dicts of Python's own values, nested as they were written or imported.
+
+        Categories are their names. A key that a dict lacked is `None`, and a missing dict is one of missing values.
+        """
+        return records(self.scan(start, stop), structs_in(self.metadata))
+
+    def head(self, rows: int = 5) -> Head:
+        """The first rows: a dict of columns, as `ds[:rows]` is, that prints as a table."""
+        rows = min(count("rows", rows), len(self))
+        return Head(self[:rows], self._types(), f"{rows:,} of {len(self):,} rows")
+
+    def describe(self) -> Description:
+        """Statistics of each column, from one pass in bounded memory: a dict of dicts that prints as a table.
+
+        `count` and `missing` are rows. `min`, `max` and `mean` are over all the numbers in a column but its `nans`;
+        times have no mean, and categories none of the three. Lists have `min_length`, `max_length`, `mean_length`, and
+        their innermost `items` in all. The lengths of text are in bytes.
+        """
+        return described(self._types(), self.scan(), len(self))
+
+    def to_pandas(self) -> Any:
+        """All the rows as a `DataFrame`, with their categories, dates and zones. It needs pandas and pyarrow.
+
+        Integers and booleans that lack values get pandas' nullable types, so that none is rounded.
+        """
+        return frame_of(self)
+
+    def _types(self) -> dict[str, str]:
+        return {name: field.type for name, field in self.schema.items()}
+
+    def _repr_html_(self) -> str | None:
+        return self.head()._repr_html_() if self._open is not None and self.columns else None
 
     def verify(self) -> None:
         """Checks every stored byte. Raises `ChecksumError` or `FormatError` with the place of any damage."""

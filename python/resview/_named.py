@@ -12,6 +12,7 @@ from ._arrays import device_ordinal
 from ._dtypes import tag_named
 from ._errors import replaced_since_pickled
 from ._options import IoMode, Path, absolute
+from ._shards import Shards, shards_of
 
 _MAGIC = b"\x89RESV"
 _NAMES_IN_REPR = 10
@@ -28,7 +29,8 @@ class Arrays(Mapping[str, NDArray[Any]]):
 
     def __init__(self, path: str, io: IoMode, tag: int | None, checksums: bool, source: "Source") -> None:
         self._how, self._source = (path, io, tag, checksums), source
-        self._identity = source.id if isinstance(source, _native.Dataset) else _stamp(path)
+        files = source.paths if isinstance(source, Shards) else [path]
+        self._identity = source.id if isinstance(source, _native.Dataset) else " ".join(map(_stamp, files))
 
     @property
     def metadata(self) -> dict[str, str]:
@@ -68,7 +70,7 @@ class Arrays(Mapping[str, NDArray[Any]]):
         return dict(zip(wanted, self._source.arrays_to_device(wanted, ordinal, wrap), strict=True))
 
 
-Source = _native.Dataset | _native.ArrayFile
+Source = _native.Dataset | _native.ArrayFile | Shards
 
 
 @overload
@@ -87,6 +89,7 @@ def load(
 
     The file may also be `.npy`, `.npz`, safetensors, IDX or tokens; a lone array is called `data`, and bare tokens need
     their `dtype`. Such a file has no checksums. If it is overwritten while it is open, a look-up raises `ChangedError`.
+    The folder or the index of a sharded safetensors checkpoint gives the arrays of all its shards.
 
     `io="mmap"` gives read-only views of the file and not copies, and is your promise that the file stays unchanged. For
     a dataset, the other modes are as in `resview.open`.
@@ -97,6 +100,8 @@ def load(
 
 def open_arrays(path: Path, io: IoMode, tag: int | None = None, checksums: bool = True) -> Arrays:
     path = absolute(path)
+    if tag is None and (shards := shards_of(path)):
+        return Arrays(path, io, tag, checksums, Shards(path, shards, io))
     if not _is_dataset(path):
         return Arrays(path, io, tag, checksums, _native.ArrayFile(path, io, tag))
     if tag is not None:

@@ -3,12 +3,14 @@
 import logging
 import pathlib
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from contextlib import closing
 from datetime import timedelta
 
 from . import _native
 from ._dataset import Dataset
 from ._fingerprint import fingerprint
 from ._options import IoMode, Path, absolute, count, names, paths
+from ._progress import Bar
 from ._writer import Writer
 
 
@@ -42,7 +44,8 @@ def open_or_build(
         logging.getLogger("resview").info("building %s: %s", where, reason)
         writer = Writer.__new__(Writer)._adopt(native, where)
         writer._lent = True
-        result = build(writer)
+        with closing(Bar("building", " rows")) as writer._bar:
+            result = build(writer)
         if not writer.rows and (_is_batches(result) or (_is_data(result) and not writer._has_arrays)):
             raise TypeError(f"build must pass its rows to writer.write, but it returned a {type(result).__name__}")
 

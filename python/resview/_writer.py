@@ -2,17 +2,18 @@
 
 import os
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator, Mapping, Sized
+from contextlib import closing, contextmanager, suppress
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from . import _native
+from . import _hugging_face, _native, _nested
 from ._arrays import as_array, staged_pieces
 from ._dtypes import tag_of
 from ._native import Column, DeviceArray
 from ._options import Path, absolute, count
+from ._progress import Bar
 from ._rows import checked_columns, has_gaps_or_levels, is_sparse, is_untyped, naming, pieces, sparse_columns
 
 _FOREIGN_SUFFIXES = (".npy", ".npz", ".safetensors", ".parquet", ".arrow")
@@ -33,11 +34,15 @@ class Writer:
 
     _mode: ClassVar[str] = "create"
     _empty: dict[str, Any]
+    # Every column so far, even one that has had no value.
+    _names: dict[str, None]
+    _structs: _nested.Structs
     # The process that must finish it; unset until it is made.
     _owner: int | None = None
     _has_arrays = False
     # The dataset that is appended to, until the first write.
     _existing: _native.Dataset | None = None
+    _bar: Bar | None = None
 
     def __init__(
         self,
@@ -56,6 +61,8 @@ class Writer:
             with suppress(FileNotFoundError):
                 self._existing = _native.Dataset(path, "read", True)
                 self._empty = self._existing.read(0, 0)
+                self._names = dict.fromkeys(self._empty)
+                self._structs = _nested.structs_in(self._existing.metadata())
         for key, value in (metadata or {}).items():
             self.set_metadata(key, value)
         self._owner = os.getpid()
@@ -63,6 +70,8 @@ class Writer:
     def _adopt(self, native: _native.Writer, path: str) -> Self:
         self._writer, self._path = native, path
         self._empty = {}
+        self._names = {}
+        self._structs = {}
         self._closed = self._failed = self._lent = False
         return self
 
@@ -80,22 +89,50 @@ class Writer:
     def write(self, rows: Any) -> None:
         """Appends rows. The first call sets the columns, and the first values of each its type.
 
-        `rows` is a dict of columns, an Arrow table or stream (pyarrow, Polars, pandas, DuckDB, a `Dataset`), or a
-        SciPy sparse matrix. A column is an array of any library, a `Ragged`, a list of numbers, strings, bytes, lists
-        or arrays, or a sparse matrix. `None` and masked entries are missing values.
+        `rows` is a dict of columns, a list of dicts, an Arrow table or stream (pyarrow, Polars, pandas, DuckDB, a
+        `Dataset`), a Hugging Face `Dataset` or `IterableDataset`, or a SciPy sparse matrix. A column is an array of any
+        library, a `Ragged`, a list of numbers, strings, bytes, lists, dicts or arrays, or a sparse matrix. `None`,
+        masked entries and absent keys are missing values. The keys of nested dicts become columns with dotted names.
 
         Categories are matched by name, and times are converted between units. pandas' index is a column, unless it
         is of integers and has no name.
         """
         if is_sparse(rows):
             rows = sparse_columns(rows)
-        if isinstance(rows, Mapping):
+        elif _nested.are_records(rows):
+            if not rows:
+                return
+            rows = _nested.columns_of(rows, self._names, self._structs)
+        if _hugging_face.is_dataset(rows):
+            self._write_hugging_face(rows)
+        elif isinstance(rows, Mapping):
+            rows, structs = _nested.flattened(rows, self._names, self._structs)
             self._forget_untyped(name for name, value in rows.items() if isinstance(value, list | tuple))
             self._write_pieces(pieces(checked_columns(rows, self._empty)))
+            self._note_structs(structs)
         elif hasattr(rows, "__arrow_c_stream__"):
-            self._write_pieces(piece for columns in _native.ArrowBatches(rows) for piece in pieces(dict(columns)))
+            self._write_arrow(_hugging_face.with_local_media(rows))
         else:
-            raise TypeError(f"rows are a dict of columns, an Arrow table or a sparse matrix, not {type(rows).__name__}")
+            kinds = "a dict of columns, a list of dicts, an Arrow table, a Hugging Face dataset or a sparse matrix"
+            raise TypeError(f"rows are {kinds}, not {type(rows).__name__}")
+
+    def _write_arrow(self, stream: object) -> None:
+        batches = _native.ArrowBatches(stream)
+        self._write_pieces(piece for columns in batches for piece in pieces(dict(columns)))
+        self._note_structs(_nested.structs_in(batches.structs()))
+
+    def _write_hugging_face(self, source: Any) -> None:
+        before = self.rows
+        total = len(source) if isinstance(source, Sized) else 0
+        with self._whole_or_nothing(), closing(Bar("writing", " rows")) as bar:
+            for table in _hugging_face.tables(source):
+                self._write_arrow(table)
+                bar.show(self.rows - before, total)
+
+    def _note_structs(self, structs: _nested.Structs) -> None:
+        for name, lists in structs.items():
+            self._handle.set_metadata(f"{_nested.STRUCT_KEY}{name}", str(lists))
+        self._structs |= structs
 
     def _forget_untyped(self, names: Iterable[str]) -> None:
         """Keeps Python's lists from taking the type of a column that is `f64` only for want of a value."""
@@ -109,6 +146,9 @@ class Writer:
         with self._whole_or_nothing():
             for piece in pieces:
                 self._handle.write(piece)
+                self._names.update((name, None) for name, _ in piece)
+                if self._bar:
+                    self._bar.show(self.rows)
                 if len(self._empty) < len(piece):
                     new = [(name, column) for name, column in piece if name not in self._empty]
                     self._empty |= {name: column.empty() for name, column in new if not column.is_untyped}
@@ -119,7 +159,7 @@ class Writer:
         try:
             yield
         except BaseException:
-            if self._writer.rows != before:
+            if not self._failed and self._writer.rows != before:
                 self._failed = True
                 self._writer.abort()
             raise
@@ -128,7 +168,7 @@ class Writer:
         """Stores a named array of any shape: one of NumPy, or of any library with DLPack, on the host or a GPU."""
         with naming("array", name):
             if isinstance(array, Mapping):
-                raise TypeError('dicts do not nest; flatten this one, with names such as "state.0.exp_avg"')
+                raise TypeError("dicts do not nest; flatten this one, or store it with resview.torch.save")
             if has_gaps_or_levels(array):
                 raise TypeError("a named array has no missing values or ragged rows; store it as a column of rows")
             source = as_array(array)

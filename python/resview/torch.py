@@ -8,7 +8,7 @@ import torch
 import torch.distributed
 import torch.utils.data
 
-from . import _loader
+from . import _loader, _writer
 from ._accelerate import AccelerateLoop
 from ._dataset import Dataset
 from ._epoch_count import EpochCount
@@ -18,10 +18,11 @@ from ._named import open_arrays
 from ._native import DeviceArray, HostArray
 from ._options import IoMode, Path, count
 from ._rank_check import RankCheck
+from ._state import OUTLINE_KEY, put_together, taken_apart
 from ._tensors import as_tensor
 from ._upload import is_array, map_leaves
 
-__all__ = ["Loader", "load"]
+__all__ = ["Loader", "load", "save"]
 
 
 def _tensor(array: HostArray | DeviceArray) -> torch.Tensor:
@@ -146,8 +147,26 @@ def _in_a_group() -> bool:
     return bool(torch.distributed.is_available() and torch.distributed.is_initialized())
 
 
-def load(
-    path: Path, device: Any = None, *, names: str | Iterable[str] | None = None, io: IoMode = "auto"
-) -> dict[str, torch.Tensor]:
-    """As `resview.load`, but reads the arrays at once into writable tensors, ready for `load_state_dict`."""
-    return open_arrays(path, io)._read(names, device, _tensor)
+def save(path: Path, state: Any, *, metadata: Mapping[str, str] | None = None) -> None:
+    """Stores a model's, an optimizer's or a whole run's state in one file, with no pickle.
+
+    The state is tensors, NumPy arrays, numbers, strings, bytes, `None`, dtypes and devices, within any dicts, lists,
+    tuples and sets. Each tensor is a named array, such as `state.0.exp_avg`.
+    """
+    outline, arrays = taken_apart(state)
+    is_flat = isinstance(state, Mapping) and all(
+        isinstance(name, str) and isinstance(value, torch.Tensor) for name, value in state.items()
+    )
+    entries = {key: value for key, value in (metadata or {}).items() if key != OUTLINE_KEY}
+    _writer.save(path, arrays, metadata=entries if is_flat else entries | {OUTLINE_KEY: outline})
+
+
+def load(path: Path, device: Any = None, *, names: str | Iterable[str] | None = None, io: IoMode = "auto") -> Any:
+    """As `resview.load`, but reads the arrays at once into writable tensors, ready for `load_state_dict`.
+
+    What `save` stored comes back nested as it was. With `names`, the result is a flat dict of those tensors.
+    """
+    arrays = open_arrays(path, io)
+    if names is not None or (outline := arrays.metadata.get(OUTLINE_KEY)) is None:
+        return arrays._read(names, device, _tensor)
+    return put_together(os.fspath(path), outline, lambda wanted: arrays._read(wanted, device, _tensor), arrays)

@@ -12,8 +12,8 @@ use arrow_schema::{ArrowError, Field, Schema};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
-use resview::dataset::ScanOptions;
-use resview::interop::arrow_60::Batches;
+use resview::dataset::{Metadata, ScanOptions};
+use resview::interop::arrow_60::{Batches, struct_metadata, with_structs};
 use resview::{Batch, Dataset, Error, ErrorKind};
 
 use crate::column::Column;
@@ -42,7 +42,9 @@ fn valid(batch: Result<RecordBatch, ArrowError>) -> resview::Result<RecordBatch>
 
 /// A stream of a dataset's pages. The scan starts at the first request, since consumers often want only the schema.
 pub fn export_stream<'py>(py: Python<'py>, dataset: &Dataset, options: ScanOptions) -> PyResult<Bound<'py, PyCapsule>> {
-    let schema = dataset.read(0..0).and_then(|empty| RecordBatch::try_from(&empty)).or_raise()?.schema();
+    let metadata = py.detach(|| dataset.metadata()).or_raise()?;
+    let convert = move |page: Batch| with_structs(&RecordBatch::try_from(&page)?, &metadata);
+    let schema = dataset.read(0..0).and_then(&convert).or_raise()?.schema();
     let pages = [dataset.clone()].into_iter().flat_map(move |dataset| {
         let (scan, failure) = match dataset.scan(&options) {
             Ok(scan) => (Some(scan), None),
@@ -50,9 +52,8 @@ pub fn export_stream<'py>(py: Python<'py>, dataset: &Dataset, options: ScanOptio
         };
         failure.into_iter().chain(scan.into_iter().flatten())
     });
-    let batches = pages.map(|page| {
-        page.and_then(|page| RecordBatch::try_from(&page)).map_err(|error| ArrowError::ExternalError(error.into()))
-    });
+    let batches =
+        pages.map(move |page| page.and_then(&convert).map_err(|error| ArrowError::ExternalError(error.into())));
     let stream = FFI_ArrowArrayStream::new(Box::new(RecordBatchIterator::new(batches, schema)));
     PyCapsule::new_with_value(py, stream, STREAM)
 }
@@ -105,7 +106,7 @@ pub fn column_from_arrow(source: &Bound<'_, PyAny>) -> PyResult<Column> {
 
 /// The record batches of another library's stream, as lists of named columns. An empty stream gives one of no rows.
 #[pyclass(frozen, module = "resview._native")]
-pub struct ArrowBatches(Lock<Box<dyn Iterator<Item = resview::Result<Batch>> + Send>>);
+pub struct ArrowBatches(Lock<Box<dyn Iterator<Item = resview::Result<Batch>> + Send>>, Metadata);
 
 /// The most rows to convert at once, since converting may copy them.
 const ROWS_AT_ONCE: usize = 1 << 16;
@@ -123,7 +124,12 @@ impl ArrowBatches {
             let if_first = empty.take();
             parts.next().or(if_first)
         });
-        Ok(Self(Lock::new(Box::new(Batches::new(&schema, batches)))))
+        Ok(Self(Lock::new(Box::new(Batches::new(&schema, batches))), struct_metadata(&schema)))
+    }
+
+    /// The entries of metadata that say where the stream has structs.
+    fn structs(&self) -> Metadata {
+        self.1.clone()
     }
 
     fn __iter__(this: Bound<'_, Self>) -> Bound<'_, Self> {

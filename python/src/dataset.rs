@@ -12,7 +12,7 @@ use crate::derived::{Fill, SplitSettings, pack_options};
 use crate::device::open_device;
 use crate::errors::OrRaise;
 use crate::host::HostArray;
-use crate::interrupt::{interruptible, interruptible_if_long};
+use crate::interrupt::{interruptible, interruptible_if_long, shown};
 use crate::lock::Lock;
 use crate::meaning::Meaning;
 use crate::options::{Optionally, open_options};
@@ -83,6 +83,7 @@ impl Dataset {
     }
 
     fn select(&self, columns: Vec<String>) -> PyResult<Self> {
+        let columns = columns.into_iter().flat_map(|name| self.members(name));
         Ok(Self(self.0.select(columns).or_raise()?, self.1))
     }
 
@@ -175,7 +176,7 @@ impl Dataset {
 
     fn verify(&self, py: Python<'_>) -> PyResult<()> {
         let progress = Progress::new();
-        interruptible(py, &progress, || self.0.with_progress(&progress).verify())
+        shown(py, "verifying", &progress, || self.0.with_progress(&progress).verify())
     }
 
     fn names(&self, py: Python<'_>) -> PyResult<Vec<String>> {
@@ -206,6 +207,17 @@ impl Dataset {
 }
 
 impl Dataset {
+    /// The columns of a group, such as `user.id` and `user.name` for `user`. Any other name stands for itself.
+    fn members(&self, name: String) -> Vec<String> {
+        if self.0.schema().field(&name).is_ok() {
+            return vec![name];
+        }
+        let prefix = format!("{name}.");
+        let names = self.0.schema().fields().iter().map(Field::name);
+        let members: Vec<String> = names.filter(|column| column.starts_with(&prefix)).map(str::to_owned).collect();
+        if members.is_empty() { vec![name] } else { members }
+    }
+
     fn row_bytes(&self) -> u64 {
         self.0.stored_bytes() / self.0.rows().max(1)
     }

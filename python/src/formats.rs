@@ -13,7 +13,7 @@ use resview::formats::{self, ExportOptions, ImportOptions};
 use crate::dataset::{Dataset, transferred};
 use crate::errors::OrRaise;
 use crate::host::dtype_of;
-use crate::interrupt::{interruptible, interruptible_if_long};
+use crate::interrupt::{interruptible_if_long, shown};
 use crate::options::{Optionally, parsed, write_options};
 use crate::output::Output;
 
@@ -109,7 +109,7 @@ pub fn import_files(
 ) -> PyResult<(Dataset, Vec<String>)> {
     let progress = Progress::new();
     let options = settings.options(&progress)?;
-    let imported = interruptible(py, &progress, || formats::import(sources, path, &options))?;
+    let imported = shown(py, "importing", &progress, || formats::import(sources, path, &options))?;
     Ok((Dataset::from(imported.dataset().clone()), imported.notices().to_vec()))
 }
 
@@ -127,7 +127,13 @@ pub fn export(
         .optionally(parsed(format)?, ExportOptions::format)
         .optionally(columns, ExportOptions::columns)
         .progress(&progress);
-    interruptible(py, &progress, || formats::export(&dataset.0, path, &options)).map(|done| done.notices().to_vec())
+    shown(py, "exporting", &progress, || formats::export(&dataset.0, path, &options))
+        .map(|done| done.notices().to_vec())
+}
+
+#[pyfunction]
+pub fn checkpoint_shards(py: Python<'_>, path: PathBuf) -> PyResult<Option<Vec<PathBuf>>> {
+    py.detach(|| formats::checkpoint_shards(path)).or_raise()
 }
 
 /// Runs the `resview` command, which takes over Ctrl-C, and returns its exit status.

@@ -9,6 +9,7 @@ use pyo3::exceptions::PyMemoryError;
 use pyo3::prelude::*;
 use resview::Progress;
 
+use crate::callback::call;
 use crate::errors::OrRaise;
 
 /// How long a signal may wait for its handler.
@@ -35,6 +36,20 @@ pub fn interruptible_if_long<T: Send>(
     work: impl FnOnce() -> resview::Result<T> + Send,
 ) -> PyResult<T> {
     if bytes < BRIEF_BYTES { py.detach(work).or_raise() } else { interruptible(py, progress, work) }
+}
+
+/// As [`interruptible`], with a progress bar of this title where someone is watching.
+pub fn shown<T: Send>(
+    py: Python<'_>,
+    title: &str,
+    progress: &Progress,
+    work: impl FnOnce() -> resview::Result<T> + Send,
+) -> PyResult<T> {
+    let bar = call(&py.import("resview._progress")?.getattr("Bar")?, (title, "B"))?;
+    let show = bar.getattr("show")?;
+    let result = watched(py, progress, work, || call(&show, (progress.done(), progress.total())).map(drop));
+    let closed = call(&bar.getattr("close")?, ());
+    result.and_then(|value| closed.map(|_| value))
 }
 
 /// As [`interruptible`], calling `watch` on this thread now and then. An error from it cancels the work too.

@@ -31,7 +31,7 @@ mod _native {
         dataset::Dataset,
         device::DeviceArray,
         dlpack::import_dlpack,
-        formats::{ArrayFile, export, import_files, run_command},
+        formats::{ArrayFile, checkpoint_shards, export, import_files, run_command},
         host::{HostArray, parse_dtype},
         loader::{Loader, upload},
         meaning::Meaning,

@@ -246,7 +246,7 @@ def test_structs_that_a_shard_knows_nothing_of(store):
     blank = pa.table({"c": [None], "spans": [[]], "user": [{"id": 1, "home": None}], "last": [0]})
     user = {"id": 2, "home": {"city": "Oslo"}}
     full = pa.table({"c": [{"a": 0.5, "b": "x"}], "spans": [[{"at": 3, "tag": "y"}]], "user": [user], "last": [1]})
-    assert values(store(blank, full, blank)) == {
+    assert {name: column.tolist() for name, column in store(blank, full, blank)[:].items()} == {
         "c.a": [None, 0.5, None],
         "c.b": [None, "x", None],
         "spans.at": [[], [3], []],

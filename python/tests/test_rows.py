@@ -153,7 +153,7 @@ def test_a_write_larger_than_one_piece(path):
         ({"x": 3}, TypeError, "'x'"),
         ({"x": "abc"}, TypeError, "'x'"),
         ({"x": [1, "a"]}, TypeError, "mix"),
-        ({"x": [{"a": 1}]}, TypeError, "dict"),
+        ({"x": [{"a": 1}, 2]}, TypeError, "among dicts"),
         ({"x": [2**64]}, ValueError, "64 bits"),
         ({"x": [np.zeros(1, "i4"), np.zeros(1, "f4")]}, TypeError, "dtype"),
         ({"x": resview.Ragged([1, 2], [0, 2, 1])}, ValueError, "decrease"),

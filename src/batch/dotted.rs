@@ -7,6 +7,10 @@ use std::sync::Arc;
 use super::{Field, Schema};
 use crate::Result;
 
+/// Before a struct's dotted name, the key in a dataset's metadata for the number of lists around that struct.
+#[cfg(any(feature = "arrow-60", feature = "jsonl"))]
+pub(crate) const STRUCT_KEY: &str = "resview.struct.";
+
 /// The field that has this name, or else the one for a struct around it.
 pub(crate) fn holder<'a>(schema: &'a Schema, name: &str) -> Option<&'a Field> {
     let outer_names = name.rmatch_indices('.').map(|(dot, _)| &name[..dot]);

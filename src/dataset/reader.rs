@@ -14,6 +14,7 @@ use crate::parallel::cores;
 use crate::resource::Pool;
 use crate::store::Reuse;
 use crate::sys::DIRECT_ALIGNMENT;
+use crate::table::derived::items_of;
 use crate::table::{Access, Extent, Fetch, FileSet, Stored, StoredExtent, Table, read_batch, runs_of};
 use crate::view::resolve_range;
 use crate::{Array, Batch, MallocResource, Progress, RefResourceView, RefResourceViewMut, Result};
@@ -175,6 +176,15 @@ impl Dataset {
             return Err(err!(OutOfBounds, "row {index} is out of bounds for {rows} rows").in_file(self.path()));
         }
         self.read_ranges(&runs_of(indices)?, Access::Scatter)
+    }
+
+    /// The innermost items of a column in all, such as the tokens of its documents. It reads no values.
+    pub fn count_items(&self, column: &str) -> Result<u64> {
+        let column = self.select([column])?;
+        if column.schema().fields()[0].item_shape().contains(&0) {
+            return Err(err!(Unsupported, "items of no size are not counted").in_file(self.path()));
+        }
+        Ok(items_of(&column.0.table, &self.1.clone().unwrap_or_default())?.rows())
     }
 
     /// The names and types of the named arrays, sorted by name.

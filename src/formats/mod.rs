@@ -47,6 +47,8 @@ mod times;
 mod unzip;
 
 pub use arrays::ArrayFile;
+#[cfg(feature = "safetensors")]
+pub use discover::checkpoint::checkpoint_shards;
 pub use export::{ExportOptions, Exported, export};
 pub use format::Format;
 pub use import::{Imported, import};

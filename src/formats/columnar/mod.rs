@@ -29,10 +29,10 @@ use super::sink::Sink;
 use super::source::Source;
 use crate::batch::schema::MAX_COLUMNS;
 use crate::error::{InFile, ensure, err};
-use crate::interop::arrow_60::FromArrow;
 use crate::interop::arrow_60::extensions::lasting_metadata;
 use crate::interop::arrow_60::form::Form;
 use crate::interop::arrow_60::notes::TableNotes;
+use crate::interop::arrow_60::{FromArrow, struct_metadata};
 use crate::{Batch, Error, ErrorKind, Progress, Result};
 
 /// The size that batches are read or cut to.
@@ -191,6 +191,9 @@ impl<'a> ColumnarImporter<'a> {
             if matches!(field.data_type(), DataType::LargeUtf8 | DataType::LargeBinary | DataType::LargeList(_)) {
                 names.iter().for_each(|name| sink.describe_column(name, LARGE_OFFSETS.0, LARGE_OFFSETS.1));
             }
+        }
+        for (key, lists) in struct_metadata(&arrow_schema::Schema::new(fields.clone())) {
+            sink.writer.set_metadata(key, lists)?;
         }
         // It describes the columns, as pandas' does, so it holds only while they are unchanged.
         if self.options.changes_columns() || sink.has_retyped() || fields != *schema.fields() {

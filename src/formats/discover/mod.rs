@@ -6,6 +6,8 @@
 
 mod candidate;
 mod catalog;
+#[cfg(feature = "safetensors")]
+pub(super) mod checkpoint;
 mod choose;
 mod classes;
 #[cfg(feature = "parquet")]
@@ -47,6 +49,14 @@ pub(super) fn discover(paths: &[PathBuf], options: &ImportOptions, notices: &mut
     let mut bases = Vec::new();
     let mut walk = Walk::new(options);
     for path in paths {
+        #[cfg(feature = "safetensors")]
+        if options.format.is_none_or(|format| format == Format::Safetensors)
+            && let Some(shards) = checkpoint::checkpoint_shards(path)?
+        {
+            bases.push(shards[0].parent().unwrap_or(path).to_owned());
+            found.extend(shards.into_iter().map(|shard| Candidate { is_named: true, ..Candidate::at(shard) }));
+            continue;
+        }
         let (base, candidates) = if path.is_dir() {
             (path.clone(), walk.directory(path, notices).in_file(path)?)
         } else if walk::is_pattern(path) {

@@ -57,6 +57,13 @@ pub(super) fn check(files: &[Candidate], notices: &mut Notices) -> Result<()> {
         }
     }
     for Series { first, count, by_number } in all.into_values().filter(|series| series.by_number.len() < series.count) {
+        // Some of the rows are still rows, but some of the tensors are no model.
+        if first.name().ends_with(".safetensors") {
+            let start = usize::from(!by_number.contains_key(&0));
+            let missing = (start..).find(|number| !by_number.contains_key(number)).unwrap_or(count);
+            let error = err!(Truncated, "shard {missing} of these {count} is missing; to do without, name the files");
+            return Err(error.in_file(&first.path));
+        }
         notices.add(format!("{}: only {} of these {count} shards are imported", first.path.display(), by_number.len()));
     }
     Ok(())

@@ -22,10 +22,12 @@ pub(crate) mod form;
 mod from_arrow;
 pub(crate) mod notes;
 mod stream;
+mod structs;
 mod to_arrow;
 
 pub(crate) use from_arrow::FromArrow;
 pub use stream::Batches;
+pub use structs::{struct_metadata, with_structs};
 pub(crate) use to_arrow::{ToArrow, record_batch};
 
 use std::ptr::NonNull;

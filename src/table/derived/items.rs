@@ -11,7 +11,7 @@ use crate::table::{ColumnLayout, Fetch, Located, RowSize, Sizes, Table, Visit, l
 use crate::{Progress, Result};
 
 /// The columns, at least one, have items of some size. Fails unless they have equally many in each row.
-pub(super) fn items_of(source: &Arc<dyn Table>, progress: &Progress) -> Result<Arc<dyn Table>> {
+pub(crate) fn items_of(source: &Arc<dyn Table>, progress: &Progress) -> Result<Arc<dyn Table>> {
     let fields = source.columns().iter().map(|column| Field { depth: 0, nullable_levels: 0, ..column.field.clone() });
     let is_ragged = source.columns().iter().any(|column| column.field.depth > 0);
     let stored = (0..fields.len()).map(|position| source.select(&[position]).stored_items(progress));

@@ -14,6 +14,7 @@ mod windows;
 
 pub(crate) use columns::Columns;
 pub(crate) use concat::Concat;
+pub(crate) use items::items_of;
 pub(crate) use lengths::{for_each_length, for_each_size};
 pub(crate) use packed::Packed;
 pub use packing::Overflow;

@@ -15,6 +15,7 @@ use self::shape::{Fields, KeyCount, Kind, Shape};
 use self::syntax::mend_surrogates;
 use super::chunks::{CHUNK_BYTES, Chunk, Chunks, count_line_ends};
 use super::evidence::{Evidence, Judge, Place, may_be_wrong_guess};
+use crate::batch::dotted::STRUCT_KEY;
 use crate::error::{InFile, ensure, err};
 use crate::formats::import::Importer;
 use crate::formats::limits::MAX_PADDING;
@@ -119,6 +120,20 @@ fn convert(objects: &mut Objects<'_>, fields: &Fields, types: &Types) -> Result<
     Ok((Batch::new(root.finish()?)?, mended))
 }
 
+/// Records where the objects were, so that the columns of their keys can be nested again.
+fn note_structs(name: &str, kind: &Kind, lists: usize, sink: &mut Sink<'_>) -> Result<()> {
+    match kind {
+        Kind::List(item) => note_structs(name, &item.kind, lists + 1, sink),
+        Kind::Object(fields) => {
+            sink.writer.set_metadata(format!("{STRUCT_KEY}{name}"), lists.to_string())?;
+            let mut inner =
+                fields.entries.iter().filter(|(_, shape)| matches!(shape.kind, Kind::List(_) | Kind::Object(_)));
+            inner.try_for_each(|(key, shape)| note_structs(&format!("{name}.{key}"), &shape.kind, 0, sink))
+        }
+        _ => Ok(()),
+    }
+}
+
 fn check_storable(name: &str, kind: &Kind) -> Result<()> {
     let Kind::Unstorable(error) = kind else { return Ok(()) };
     Err(error.clone().with_advice("keep it as JSON text with --text, or leave it out with --columns").in_column(name))
@@ -141,6 +156,7 @@ impl<'a> Importer for JsonImporter<'a> {
             leaves.iter().try_for_each(|(name, kind)| check_storable(name, kind))?;
         }
         let plan = sink.plan(&names).in_file(first_path)?;
+        fields.entries.iter().try_for_each(|(key, shape)| note_structs(key, &shape.kind, 0, sink))?;
         let mut types = Types::new();
         for (name, kind) in leaves {
             let Some(need) = plan.need(&name) else { continue };
