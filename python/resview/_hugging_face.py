@@ -43,10 +43,11 @@ def tables(source: Any) -> Iterator[Any]:
         yield schema.empty_table()
 
 
-def with_local_media(rows: Any) -> Any:
-    """A table that was taken from such a dataset, with the files that it names. Anything else stays as it is."""
+def check_holds_its_media(rows: Any) -> None:
+    """A bare table may come from anyone's file, so the local files that it names are never read."""
     pyarrow = sys.modules.get("pyarrow")
-    return _embedded(rows, _read_if_local) if pyarrow and isinstance(rows, pyarrow.Table) else rows
+    if pyarrow and isinstance(rows, pyarrow.Table):
+        _embedded(rows, _refuse_if_local)
 
 
 def _features(schema: Any) -> dict[str, Any]:
@@ -101,8 +102,9 @@ def _read_as_datasets_does(path: str) -> bytes:
         return bytes(file.read())
 
 
-def _read_if_local(path: str) -> bytes | None:
-    if _URL.match(path):
-        return None
-    with open(path, "rb") as file:
-        return file.read()
+def _refuse_if_local(path: str) -> None:
+    if not _URL.match(path):
+        raise ValueError(
+            f"the table names the file {path!r} and lacks its bytes; to store them, write the Hugging Face dataset "
+            "itself, and to store only the paths, write table.replace_schema_metadata()"
+        )

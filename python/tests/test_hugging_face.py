@@ -50,8 +50,12 @@ def test_an_image_folder(files, tmp_path, path, streaming):
     assert [row["label"] for row in dataset.records()] == [("cat", "dog")[shade % 2] for shade in shades(dataset)]
 
 
-def test_a_loop_over_its_tables_stores_the_images_too(photos, path):
-    assert shades(write(path, *photos.with_format("arrow").iter(32))) == list(range(70))
+def test_a_bare_table_reads_no_file_and_drops_no_image(photos, path):
+    table = photos.with_format("arrow")[:32]
+    with pytest.raises(ValueError, match=r"\.png' and lacks its bytes; .* write the Hugging Face dataset itself"):
+        write(path, table)
+    assert not path.exists()
+    assert len(write(path, table.replace_schema_metadata())) == 32
 
 
 def test_media_within_lists_and_dicts(files, path):
