@@ -91,11 +91,3 @@ fn duration(text: &str) -> Result<Duration, &'static str> {
     let seconds = [("s", 1), ("m", 60), ("h", 3600), ("d", 86_400)].into_iter().find_map(in_unit);
     seconds.or((text == "0").then_some(0)).map(Duration::from_secs).ok_or("give a whole number and s, m, h or d")
 }
-
-/// The names in lists that commas part. `\,` is a comma within a name.
-pub(crate) fn names(lists: &[impl AsRef<str>]) -> Vec<String> {
-    // No argument can hold a NUL.
-    let split =
-        |list: &str| list.replace("\\,", "\0").split(',').map(|name| name.replace('\0', ",")).collect::<Vec<_>>();
-    lists.iter().flat_map(|list| split(list.as_ref())).collect()
-}

@@ -6,8 +6,9 @@ use std::io::Write;
 use resview::dataset::ScanOptions;
 use resview::{Batch, Result};
 
-use crate::arguments::{HeadArguments, names};
+use crate::arguments::HeadArguments;
 use crate::json::{Text, Value};
+use crate::names::names;
 use crate::terminal::{counted, printable, report, write_table};
 
 const CELL_CHARACTERS: usize = 40;

@@ -7,8 +7,8 @@ use clap::Args;
 use resview::formats::{Format, ImportOptions, TimeType, import};
 use resview::{DType, Result};
 
-use crate::arguments::names;
 use crate::info::summary;
+use crate::names::names;
 use crate::terminal::{report, with_progress_bar};
 
 const PATTERNS: &str =

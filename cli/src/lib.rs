@@ -6,6 +6,7 @@ mod head;
 mod import;
 mod info;
 mod json;
+mod names;
 mod split;
 mod terminal;
 
@@ -95,7 +96,7 @@ fn run_export(arguments: &ExportArguments, out: &mut impl Write) -> Result<()> {
     let dataset = open(&arguments.source)?;
     let mut options = arguments.format.into_iter().fold(ExportOptions::new(), ExportOptions::format);
     if !arguments.columns.is_empty() {
-        options = options.columns(arguments::names(&arguments.columns));
+        options = options.columns(names::names(&arguments.columns));
     }
     let exported =
         with_progress_bar("exporting", |progress| export(&dataset, &arguments.output, &options.progress(progress)))?;

@@ -1,15 +1,14 @@
 //! Arrow IPC, in its file form and its stream form. Every length is compared with the file before it is used.
 
-use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow_array::{ArrayRef, RecordBatch};
+use arrow_array::RecordBatch;
 use arrow_ipc::reader::{read_dictionary, read_record_batch};
 use arrow_ipc::{Message, MetadataVersion};
 use arrow_schema::SchemaRef;
 
-use super::ipc_slices::SlicedBatch;
+use super::ipc_slices::{Dictionaries, SlicedBatch};
 use super::shared_file::SharedFile;
 use super::{BATCH_BYTES, Table};
 use crate::error::{ensure, err};
@@ -23,9 +22,6 @@ const MAGIC: &[u8] = b"ARROW1";
 
 /// A larger record batch is read a slice at a time, if its form allows that.
 const WHOLE_BATCH_BYTES: u64 = 16 << 20;
-
-/// Dictionaries by their ids.
-pub(super) type Dictionaries = HashMap<i64, ArrayRef>;
 
 impl SharedFile {
     fn word(&self, offset: u64) -> Result<u32> {

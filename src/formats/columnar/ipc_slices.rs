@@ -2,19 +2,22 @@
 //!
 //! pyarrow writes a table that it holds in one piece as one record batch, and the Arrow crate decodes only whole ones.
 
+use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow_array::{RecordBatch, RecordBatchOptions, make_array};
+use arrow_array::{ArrayRef, RecordBatch, RecordBatchOptions, make_array};
 use arrow_buffer::{ArrowNativeType, BooleanBuffer, Buffer, NullBuffer};
 use arrow_data::ArrayData;
 use arrow_schema::{DataType, Field, SchemaRef};
 
-use super::ipc::Dictionaries;
 use super::shared_file::SharedFile;
 use crate::Result;
 use crate::error::err;
 use crate::interop::arrow_60::from_arrow_error;
+
+/// Dictionaries by their ids.
+pub(super) type Dictionaries = HashMap<i64, ArrayRef>;
 
 pub(super) struct SlicedBatch<'a> {
     schema: &'a SchemaRef,
