@@ -10,7 +10,7 @@ from pathlib import Path
 from pydoc_data.topics import topics
 
 import numpy as np
-from tokenizers import CompiledTokenizer, Tokenizer
+from tokenizers import Tokenizer
 
 import resview
 
@@ -24,7 +24,7 @@ def documents(files: list[Path]) -> Iterator[str]:
     return iter(topics.values())
 
 
-def tokenized(path: Path, files: list[Path], tokenizer: CompiledTokenizer) -> resview.Dataset:
+def tokenized(path: Path, files: list[Path], tokenizer: Tokenizer) -> resview.Dataset:
     def build(writer: resview.Writer) -> None:
         for text in documents(files):
             writer.write({"tokens": [np.array([*tokenizer.encode(text).ids, END_OF_TEXT], np.uint16)]})
@@ -42,7 +42,7 @@ def main() -> None:
     parser.add_argument("--batch-size", type=int, default=8)
     arguments = parser.parse_args()
 
-    tokenizer = Tokenizer.from_pretrained(MODEL).compile()
+    tokenizer = Tokenizer.from_pretrained(MODEL)
     with tempfile.TemporaryDirectory() as directory:
         dataset = tokenized(arguments.cache or Path(directory, "tokens.resv"), arguments.files, tokenizer)
         print(dataset)

@@ -25,7 +25,7 @@ def names_in(dataset, column="c"):
     """By way of the codes that NumPy gets, and checked against what Arrow gets."""
     names = dataset.schema[column].categories
     found = [None if code is None else names[code] for code in dataset[column].tolist()]
-    assert found == pa.table(dataset)[column].to_pylist()
+    assert found == pa.table(dataset).flatten()[column].to_pylist()
     dataset.verify()
     return found
 

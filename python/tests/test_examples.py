@@ -12,7 +12,8 @@ def test_classifiers_learn(command):
     assert float(re.search(r"test accuracy (\S+)", output)[1]) > 0.65
 
 
-def test_language_model_batches(tmp_path):
+def test_language_model_batches(tmp_path, monkeypatch):
+    monkeypatch.delenv("HF_HUB_OFFLINE")
     output = python(EXAMPLES / "language_model.py", "--cache", tmp_path / "tokens.resv")
     left, steps = map(int, re.search(r"last (\d+) of (\d+) steps", output).groups())
     assert "step 2: (8, 128)" in output
@@ -20,7 +21,6 @@ def test_language_model_batches(tmp_path):
 
 
 def test_a_mixture_trains_and_resumes_on_two_ranks(tmp_path):
-    pytest.importorskip("transformers")
     command = [EXAMPLES / "pretrain_mixture.py", tmp_path]
     with socket.create_server(("127.0.0.1", 0)) as probe:
         launch = ["--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={probe.getsockname()[1]}"]
