@@ -193,6 +193,37 @@ def tokens(directory: Path) -> Path:
     return stored(directory / "lists.resv", lists)
 
 
+def documents() -> dict[str, Any]:
+    offsets = np.cumsum(np.r_[0, random.lognormal(np.log(400) - 0.5, 1, PIECE // 400).astype(np.int64) + 1])
+    offsets = offsets[offsets <= PIECE // 2]
+    return {"x": resview.Ragged(noise().view(np.uint16)[: offsets[-1]], offsets)}
+
+
+def packed(case: str, directory: Path) -> None:
+    """Only the bytes of the tokens count, though every batch also has `position_ids` and `segment_ids`."""
+    path = stored(directory / "documents.resv", documents)
+
+    def make(share: float, overflow: Any, batch: int) -> resview.torch.Loader:
+        parts = resview.open(path).split(*[1 / 8] * 8, shuffle=False)
+        kept = [part if share == 1 else part.split(share)[0] for part in parts]
+        sources = {str(number): part.pack("x", 2048, overflow=overflow) for number, part in enumerate(kept)}
+        return resview.torch.Loader(resview.mix(sources), batch, device="cuda")
+
+    def later(name: str, share: float, overflow: str, batch: int) -> float:
+        loader = make(share, overflow, batch)
+        drain(loader)
+        return timed(lambda: drain(loader), name) * BYTES / (len(loader) * batch * 4096)
+
+    forms = {
+        "run on": (1, "split", BATCH),
+        "run on, batches of 256": (1, "split", 256),
+        "90% splits, run on": (0.9, "split", BATCH),
+        "whole documents": (1, "truncate", BATCH),
+    }
+    check_detects_damage(path, lambda: drain(make(*forms["run on"])))
+    report(case, {name: partial(later, name, *form) for name, form in forms.items()} | {"the bus": bus})
+
+
 def scalars(directory: Path) -> Path:
     columns = noise()[: PIECE // 400 * 400].view(np.int32).reshape(100, -1)
     return stored(directory / "scalars.resv", lambda: {f"c{number}": values for number, values in enumerate(columns)})
@@ -203,6 +234,7 @@ CASES: dict[str, Callable[[str, Path], None]] = {
     "full: 4 KiB rows, fully shuffled": lambda case, at: epochs(case, dense(at, 4096), shuffle="full"),
     "tokens: windows of 2,048 u16": lambda case, at: epochs(case, tokens(at), seq_len=2048),
     "padded: lists of 1,024 to 2,048 u16, as stored bytes": lambda case, at: epochs(case, tokens(at), pad={"x": 2048}),
+    "packed: a mixture of eight, in rows of 2,048 u16": packed,
     "narrow: 256-byte rows in batches of 8,192": lambda case, at: epochs(case, dense(at, 256), 8192),
     "scalars: 100 i32 columns": lambda case, at: epochs(case, scalars(at)),
     "array: one of 4 GiB, opened afresh": one_array,

@@ -12,6 +12,7 @@
 //! ```
 
 mod backend;
+mod boundaries;
 #[allow(unsafe_code)]
 mod buffer;
 mod conversion;
@@ -27,13 +28,14 @@ mod rows;
 mod selection;
 mod strided;
 
+pub(crate) use boundaries::{Ids, boundary_words};
 pub use buffer::{Input, Output};
 pub use conversion::Scaling;
 pub(crate) use conversion::check_conversion;
 pub(crate) use cpu::join;
 pub use cpu::{Cpu, InstructionSet};
 #[cfg(feature = "cuda")]
-pub(crate) use cuda::{Arrivals, Dock, Moves, Queue};
+pub(crate) use cuda::{Arrivals, Boundaries, Dock, Moves, Queue};
 pub use operations::Compute;
 pub use predicate::{Integer, Predicate, Real, Scalar};
 pub use rows::Rows;

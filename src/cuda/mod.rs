@@ -37,6 +37,6 @@ pub use synced::{SyncState, SyncedMemory};
 pub use transfer::*;
 
 pub(crate) use driver::check;
-pub(crate) use pools::{device_pool, staging_pool, transfer_pool};
+pub(crate) use pools::{UNPINNED_BYTES, device_pool, staging_pool, transfer_pool};
 pub(crate) use release::{drop_in_background, release_after};
 pub(crate) use stream::Event;

@@ -8,7 +8,7 @@ use crate::sys::DIRECT_ALIGNMENT;
 use crate::{MallocResource, Resource, Result};
 
 /// The driver sends this much from ordinary memory without waiting, and pinning it would cost more than it saves.
-const UNPINNED_BYTES: usize = 64 << 10;
+pub(crate) const UNPINNED_BYTES: usize = 64 << 10;
 
 /// Pinned memory that each device keeps between transfers: what a page scan has in flight, or three transfers.
 const IDLE_BETWEEN_TRANSFERS: usize = 160 << 20;

@@ -10,6 +10,7 @@ use super::state::WindowShape;
 use crate::compute::{Compute, Cpu, Scaling, check_conversion};
 use crate::dataset::{Dataset, Field};
 use crate::error::ensure;
+use crate::table::IdsFrom;
 use crate::view::byte_len_of;
 use crate::{Array, DType, Error, LogicalType, RefResourceViewMut, Result};
 
@@ -46,6 +47,8 @@ pub(super) struct Choice {
     /// The meaning of the values in a batch, before any conversion: the stored one, if it survives their new shape.
     pub(super) logical_type: LogicalType,
     pub(super) conversion: Option<(DType, Scaling)>,
+    /// If the table has the boundaries of packed rows in place of these values.
+    pub(super) ids: Option<IdsFrom>,
     padded: Option<Padded>,
 }
 
@@ -130,8 +133,13 @@ fn window_shape(dataset: &Dataset, windows: &WindowOptions) -> Result<WindowShap
 
 impl Choice {
     fn new(stored: &Field, window_len: Option<usize>) -> Self {
-        let mut choice =
-            Self { field: stored.clone(), logical_type: stored.logical_type.clone(), conversion: None, padded: None };
+        let mut choice = Self {
+            field: stored.clone(),
+            logical_type: stored.logical_type.clone(),
+            conversion: None,
+            ids: None,
+            padded: None,
+        };
         if let Some(len) = window_len {
             let item_shape = [&[len], stored.item_shape()].concat();
             choice.field = Field { depth: 0, nullable_levels: 0, item_shape, ..choice.field };

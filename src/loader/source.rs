@@ -63,6 +63,10 @@ impl Source {
             table = sorted;
             selection.numbering.given = given;
         }
+        if let Some(condensed) = table.condensed() {
+            table = condensed.table;
+            selection.columns.iter_mut().zip(condensed.ids).for_each(|(choice, ids)| choice.ids = ids);
+        }
         if dataset.mixture().is_some() {
             let starts = &mut selection.numbering.source_starts;
             table.sources().iter().for_each(|source| starts.push(starts.last().unwrap_or(&0) + source.rows()));
@@ -237,6 +241,13 @@ fn lengths_to_group_by(dataset: &Dataset, options: &LoaderOptions, selection: &S
         dataset.schema().field(column)?.depth > 0,
         InvalidArgument,
         "the column {column:?} is not ragged, so there are no lengths to group by"
+    );
+    let budget = options.memory_budget;
+    let bytes = dataset.rows().saturating_mul(size_of::<u32>() as u64);
+    ensure!(
+        bytes <= budget as u64,
+        Limit,
+        "the memory budget of {budget} bytes is too small: grouping by length holds {bytes} for the rows' lengths"
     );
     let mut lengths = list_for(dataset.rows() as usize)?;
     for_each_length(&**dataset.select([column])?.table(), &options.progress, |length| {

@@ -107,15 +107,17 @@ impl<'a> Extents<'a> {
         self.starts[self.extents.len()]
     }
 
+    #[cfg(feature = "cuda")]
     pub(crate) fn slice(&self, bytes: Range<usize>) -> Vec<Extent<'a>> {
+        self.within(bytes).collect()
+    }
+
+    pub(crate) fn within(&self, bytes: Range<usize>) -> impl Iterator<Item = Extent<'a>> {
         let first = self.starts.partition_point(|&start| start <= bytes.start) - 1;
-        let from_first = self.extents.iter().zip(&self.starts).skip(first);
-        let within = from_first.take_while(|&(_, &start)| start < bytes.end && !bytes.is_empty());
-        within
-            .map(|(extent, &start)| {
-                extent.slice(bytes.start.saturating_sub(start)..extent.len().min(bytes.end - start))
-            })
-            .collect()
+        let Range { start: from, end: to } = bytes;
+        let from_first = self.extents[first..].iter().zip(&self.starts[first..]);
+        let within = from_first.take_while(move |&(_, &start)| start < to && from < to);
+        within.map(move |(extent, &start)| extent.slice(from.saturating_sub(start)..extent.len().min(to - start)))
     }
 }
 

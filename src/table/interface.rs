@@ -8,6 +8,7 @@ use super::fetch::Fetch;
 use super::renumbering::Renumbering;
 use super::walk::{ColumnLayout, Located};
 use crate::batch::Field;
+use crate::compute::Ids;
 use crate::file::DataFile;
 use crate::resource::list_for;
 use crate::{Progress, RefResourceViewMut, Result};
@@ -27,10 +28,32 @@ pub(crate) trait Table: Debug + Send + Sync {
     fn locate<'a>(&'a self, rows: &[Range<u64>], fetch: &mut Fetch<'a>, visit: &mut dyn Visit<'a>) -> Result<()>;
 
     /// What the indexes say of the rows' sizes. It opens every file if any column is ragged.
-    fn sizes(&self, progress: &Progress) -> Result<Sizes>;
+    fn sizes(&self, _progress: &Progress) -> Result<Sizes> {
+        let RowSize { weight, bytes } = even_row_size(self);
+        Ok(Sizes {
+            weight: self.rows().saturating_mul(weight),
+            row_weight: Some(weight),
+            items: vec![vec![self.rows()]; self.columns().len()],
+            largest_row_bytes: bytes,
+        })
+    }
 
     /// The size of each row in some ranges, none empty. It reads their offsets.
-    fn measure<'a>(&'a self, rows: &[Range<u64>], fetch: &mut Fetch<'a>) -> Result<Vec<RowSize>>;
+    fn measure<'a>(&'a self, rows: &[Range<u64>], _fetch: &mut Fetch<'a>) -> Result<Vec<RowSize>> {
+        Ok(even_row_size(self).for_each_of(rows))
+    }
+
+    /// Each row's weight in a table with no ragged level and no mask, unless that is its bytes. Any other table has its
+    /// own [`sizes`](Self::sizes) and [`measure`](Self::measure).
+    fn even_weight(&self) -> Option<u64> {
+        None
+    }
+
+    /// If the rows are packed: the same rows, with their boundaries in place of their ids. Those weigh less, and the
+    /// choice of columns has no say in whether there are any.
+    fn condensed(&self) -> Option<Condensed> {
+        None
+    }
 
     /// The rest of the page that holds `row`, if the rows lie in pages.
     fn page_at(&self, _row: u64) -> Result<Option<PageRest>> {
@@ -73,6 +96,25 @@ pub(crate) trait Table: Debug + Send + Sync {
         let share = rows as f64 / self.rows().max(1) as f64;
         self.sources().iter().for_each(|source| source.count_scattered((share * source.rows() as f64).ceil() as u64));
     }
+}
+
+fn even_row_size(table: &(impl Table + ?Sized)) -> RowSize {
+    let bytes = table.columns().iter().map(|column| column.item_bytes as u64).fold(0, u64::saturating_add);
+    RowSize { weight: table.even_weight().unwrap_or(bytes), bytes }
+}
+
+/// See [`Table::condensed`].
+pub(crate) struct Condensed {
+    pub(crate) table: Arc<dyn Table>,
+    /// For each column that stands for ids, how they are made.
+    pub(crate) ids: Vec<Option<IdsFrom>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct IdsFrom {
+    pub(crate) ids: Ids,
+    /// The column that has the boundaries: this one, or else an earlier one, and then this one has no bytes.
+    pub(crate) column: usize,
 }
 
 /// Row numbers as ranges, with consecutive ones joined.
@@ -119,18 +161,6 @@ pub(crate) struct Sizes {
     pub(crate) items: Vec<Vec<u64>>,
     /// The bytes of the largest row that has a page to itself, as every very large row does.
     pub(crate) largest_row_bytes: u64,
-}
-
-impl Sizes {
-    /// For a table with no ragged column.
-    pub(crate) fn even(table: &dyn Table, row: RowSize) -> Self {
-        Self {
-            weight: table.rows().saturating_mul(row.weight),
-            row_weight: Some(row.weight),
-            items: vec![vec![table.rows()]; table.columns().len()],
-            largest_row_bytes: row.bytes,
-        }
-    }
 }
 
 #[derive(Clone, Copy, Debug, Default)]

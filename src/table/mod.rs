@@ -22,7 +22,7 @@ mod walk;
 pub(crate) use batch::{locate_all, locate_into, read_batch};
 pub(crate) use extent::{Extent, Extents, FileSet, StoredExtent, bytes_in, offset_in_file, repeated};
 pub(crate) use fetch::{Access, Fetch};
-pub(crate) use interface::{Cadence, PageRest, RowSize, Sizes, Table, Visit, level_bytes, runs_of};
+pub(crate) use interface::{Cadence, Condensed, IdsFrom, PageRest, RowSize, Sizes, Table, Visit, level_bytes, runs_of};
 pub(crate) use renumbering::Renumbering;
 pub(crate) use stored::Stored;
 pub(crate) use walk::{ColumnLayout, Located, PRESENT, Place, Span, walk};

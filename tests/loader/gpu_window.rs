@@ -7,7 +7,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use resview::compute::Scaling;
 use resview::cuda::{Device, TransferOptions};
-use resview::dataset::IoMode;
+use resview::dataset::{IoMode, MixOptions, Overflow, PackOptions, SplitOptions};
 use resview::loader::{Loader, LoaderOptions, Padding, Shuffle};
 use resview::{Array, Batch, Bool, Column, DType, Dataset, Result, Writer};
 
@@ -252,4 +252,31 @@ fn a_transform_runs_before_the_upload() {
     let options = options(100).transform(|batch, seed| batch.slice(seed as usize % 50..));
     let expected = epoch(&mut Loader::new(&dataset, &options).unwrap());
     assert!(epoch_on_host(&mut on_device(&dataset, &options)).unwrap() == expected);
+}
+
+#[test]
+#[ignore = "needs a CUDA device"]
+fn packed_mixtures_give_the_hosts_batches() {
+    let _turn = turn();
+    let stored = Stored::new(mixed(14_000), 700_001);
+    let documents = stored.open(IoMode::Auto).select(["lists"]).unwrap();
+    let most = documents.split(&SplitOptions::fractions([0.9])).unwrap().remove(0);
+    let pack = |dataset: &Dataset, options| dataset.pack(["lists"], &options).unwrap();
+    let run_on = pack(&documents, PackOptions::new(2100, Overflow::Split));
+    let whole = pack(&most, PackOptions::new(2100, Overflow::Truncate).fill("lists", 7u16));
+    let mixture = Dataset::mix([("run on", &run_on), ("whole", &whole)], &MixOptions::new()).unwrap();
+    let forms = [
+        options(300),
+        options(7).columns(["segment_ids", "lists"]).convert("segment_ids", DType::I64, Scaling::NONE),
+        options(300).shuffle(Shuffle::Full).rank(1, 2),
+    ];
+    for form in forms.map(|form| form.memory_budget(64 << 20)) {
+        for dataset in [&run_on, &mixture] {
+            let expected = epoch(&mut Loader::new(dataset, &form).unwrap());
+            assert!(epoch_on_host(&mut on_device(dataset, &form)).unwrap() == expected, "{form:?}");
+            let mut resident = Loader::resident_on(dataset, &form, Device::new(0).unwrap()).unwrap();
+            assert!(epoch_on_host(&mut resident).unwrap() == expected, "resident, {form:?}");
+        }
+    }
+    run_until_direct(&mut on_device(&run_on, &options(300)));
 }

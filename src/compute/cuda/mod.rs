@@ -16,7 +16,7 @@ mod select;
 pub(crate) use arrivals::{Arrivals, Dock};
 use context::Context;
 use job::{Job, common_unit};
-pub(crate) use moves::Moves;
+pub(crate) use moves::{Boundaries, Moves};
 pub(crate) use queue::Queue;
 
 use super::backend::{Backend, FixedRows, Indices, Items, Spans, Stencil, Target};

@@ -3,8 +3,11 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use bytemuck::{Pod, Zeroable};
+
 use super::context::{Context, Kernel, Module};
 use super::list::PinnedList;
+use crate::compute::{Ids, boundary_words};
 use crate::cuda::{Device, Stream, check, sys};
 use crate::error::ensure;
 use crate::{Location, RefResourceView, RefResourceViewMut, Resource, Result};
@@ -22,6 +25,29 @@ const MOVES_PER_BLOCK: Range<usize> = 8..256;
 /// `Move` in `kernels/lists.cu`.
 type Move = [u64; 2];
 
+/// `WARPS` in `kernels/common.cuh`: a warp numbers a row.
+const ROWS_PER_BLOCK: usize = 8;
+
+/// `Numbering` in `kernels/lists.cu`.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Numbering {
+    boundaries: u64,
+    /// By kind of ids; 0 for one that is not wanted.
+    targets: [u64; 2],
+    rows: u32,
+    len: u32,
+}
+
+/// The boundaries of some packed rows, where a kernel can read them.
+#[derive(Clone)]
+pub(crate) enum Boundaries {
+    /// Not empty.
+    Pinned(RefResourceView<u64>),
+    /// They may be a target of the same run.
+    OnDevice(RefResourceView<u64, Device>),
+}
+
 /// Moves that are noted one by one and then [run](Self::run) together. It holds all that they touch.
 pub(crate) struct Moves {
     stream: Stream,
@@ -30,6 +56,9 @@ pub(crate) struct Moves {
     bytes: Vec<u8>,
     moves_of_bytes: Vec<Move>,
     copies: Vec<(RefResourceView<u8>, usize)>,
+    /// They run after the moves, and each has its boundaries held.
+    numberings: Vec<Numbering>,
+    boundaries: Vec<Boundaries>,
     /// Sorted by address.
     sources: Vec<(Range<usize>, Arc<dyn Resource>)>,
     /// The one that the last range lay in.
@@ -48,6 +77,8 @@ impl Moves {
             bytes: Vec::new(),
             moves_of_bytes: Vec::new(),
             copies: Vec::new(),
+            numberings: Vec::new(),
+            boundaries: Vec::new(),
             sources: Vec::new(),
             last_source: 0..0,
             targets: Vec::new(),
@@ -106,6 +137,34 @@ impl Moves {
         self.copies.push((buffer, to));
     }
 
+    /// The ids of packed rows of `len` items, at least one.
+    pub(crate) fn push_ids(&mut self, ids: Ids, boundaries: &Boundaries, len: usize) -> Result<()> {
+        let device = self.stream.device();
+        let (address, words) = match boundaries {
+            Boundaries::Pinned(words) => {
+                (device.address_of_pinned(std::ptr::NonNull::from(&words[0]).cast())?, words.len())
+            }
+            Boundaries::OnDevice(words) => {
+                device.check_same(words.device()).map(|()| (words.as_ptr().addr() as u64, words.len()))?
+            }
+        };
+        let rows = words / boundary_words(len);
+        ensure!(rows.max(len) <= i32::MAX as usize, Limit, "a device numbers fewer than 2^31 packed rows at once");
+        let to = self.claim(rows * len * size_of::<i32>());
+        assert!(to.is_multiple_of(size_of::<i32>()), "ids are not aligned in their target");
+        let new = Numbering { boundaries: address, targets: [0; 2], rows: rows as u32, len: len as u32 };
+        // Both kinds come from one reading of the boundaries.
+        let is_twin = |last: &Numbering| {
+            (last.boundaries, last.rows, last.len, last.targets[ids as usize]) == (address, new.rows, new.len, 0)
+        };
+        if !self.numberings.last().is_some_and(is_twin) {
+            self.numberings.push(new);
+            self.boundaries.push(boundaries.clone());
+        }
+        self.numberings.last_mut().expect("there is one now").targets[ids as usize] = to as u64;
+        Ok(())
+    }
+
     #[inline(always)]
     fn claim(&mut self, len: usize) -> usize {
         assert!(len <= self.unfilled.len(), "a move passes the end of its target");
@@ -128,6 +187,8 @@ impl Moves {
         self.moves_of_bytes.clear();
         self.bytes.clear();
         self.copies.clear();
+        self.numberings.clear();
+        self.boundaries.clear();
         self.targets.clear();
         self.unfilled = 0..0;
         outcome
@@ -144,20 +205,34 @@ impl Moves {
             check(status, "copying to the device")?;
         }
         let count = self.moves.len() + self.moves_of_bytes.len();
-        if count == 0 {
+        let most_rows = self.numberings.iter().map(|numbering| numbering.rows as usize).max().unwrap_or(0);
+        if count + most_rows == 0 {
             return Ok(());
         }
-        let list_bytes = count * size_of::<Move>();
-        let (room, address) = self.list.room(device, list_bytes + self.bytes.len())?;
-        self.moves.extend(self.moves_of_bytes.iter().map(|[from, to]| [from + address + list_bytes as u64, *to]));
-        room[..list_bytes].copy_from_slice(bytemuck::cast_slice(&self.moves));
-        room[list_bytes..][..self.bytes.len()].copy_from_slice(&self.bytes);
-        let per_block = (count / WISHED_BLOCKS).clamp(MOVES_PER_BLOCK.start, MOVES_PER_BLOCK.end);
-        let kernel = Kernel(Module::Lists, "move_ranges", None);
-        let arguments = arguments![address, count, per_block as u32];
-        // SAFETY: each move was checked to lie in a source or the list, and in a part of an exclusive target that no
-        // other move has. `run` holds them all until the stream is drained.
-        unsafe { Context::of(device)?.launch(&self.stream, kernel, count.div_ceil(per_block), arguments) }
+        let numberings: &[u8] = bytemuck::cast_slice(&self.numberings);
+        let bytes_start = numberings.len() + count * size_of::<Move>();
+        let (room, address) = self.list.room(device, bytes_start + self.bytes.len())?;
+        self.moves.extend(self.moves_of_bytes.iter().map(|[from, to]| [from + address + bytes_start as u64, *to]));
+        room[..numberings.len()].copy_from_slice(numberings);
+        room[numberings.len()..bytes_start].copy_from_slice(bytemuck::cast_slice(&self.moves));
+        room[bytes_start..][..self.bytes.len()].copy_from_slice(&self.bytes);
+        if count > 0 {
+            let per_block = (count / WISHED_BLOCKS).clamp(MOVES_PER_BLOCK.start, MOVES_PER_BLOCK.end);
+            let kernel = Kernel(Module::Lists, "move_ranges", None);
+            let arguments = arguments![address + numberings.len() as u64, count, per_block as u32];
+            // SAFETY: each move was checked to lie in a source or the list, and in a part of an exclusive target that no
+            // other move has. `run` holds them all until the stream is drained.
+            unsafe { Context::of(device)?.launch(&self.stream, kernel, count.div_ceil(per_block), arguments) }?;
+        }
+        if most_rows > 0 {
+            let per_entry = most_rows.div_ceil(ROWS_PER_BLOCK);
+            let kernel = Kernel(Module::Lists, "number_rows", None);
+            let arguments = arguments![address, per_entry as u32];
+            // SAFETY: each entry reads the words of its rows, and whatever they hold, writes only the parts of targets
+            // that were claimed for it. `run` holds both until the stream is drained.
+            unsafe { Context::of(device)?.launch(&self.stream, kernel, per_entry * self.numberings.len(), arguments) }?;
+        }
+        Ok(())
     }
 }
 
@@ -200,6 +275,34 @@ mod tests {
             }
             moves.run().unwrap();
             assert!(stream.download(&target).unwrap()[..] == expected, "ranges of up to {longest} bytes");
+        }
+    }
+
+    #[test]
+    #[ignore = "needs a CUDA device"]
+    fn ids_equal_the_hosts_at_any_length() {
+        let stream = Stream::new(Device::new(0).unwrap()).unwrap();
+        let mut rng = fastrand::Rng::with_seed(1);
+        let mut moves = Moves::new(&stream);
+        let mut cases = Vec::new();
+        for (len, rows, mean) in [(1, 3, 1), (31, 9, 2), (64, 1, 90), (65, 20, 7), (2048, 70, 400), (10_001, 5, 3000)] {
+            let words = boundary_words(len);
+            let mut bits = vec![0u64; rows * words];
+            for row in bits.chunks_mut(words) {
+                (0..len).filter(|_| rng.usize(..mean) == 0).for_each(|item| row[item / 64] |= 1 << (item % 64));
+            }
+            let boundaries = Boundaries::OnDevice(stream.upload(&bits).unwrap().freeze());
+            for ids in [Ids::Positions, Ids::Segments, Ids::Segments] {
+                let mut expected = vec![-1; rows * len + 8];
+                let target = moves.start(stream.upload(bytemuck::cast_slice::<i32, u8>(&expected)).unwrap()).unwrap();
+                moves.push_ids(ids, &boundaries, len).unwrap();
+                ids.fill(&bits, len, &mut expected[..rows * len]);
+                cases.push((len, target, expected));
+            }
+        }
+        moves.run().unwrap();
+        for (len, target, expected) in cases {
+            assert!(stream.download(&target).unwrap()[..] == *bytemuck::cast_slice::<i32, u8>(&expected), "{len}");
         }
     }
 }

@@ -3,15 +3,16 @@
 use std::sync::Arc;
 
 use super::padding;
-use crate::compute::{Cpu, Scaling};
+use crate::compute::{Cpu, Ids, Scaling};
 use crate::loader::selection::{Choice, Padded, Selection};
 use crate::loader::window::Draw;
-use crate::table::{Extent, Fetch, Located, PRESENT, Visit, repeated};
+use crate::table::{Extent, Fetch, IdsFrom, Located, PRESENT, Visit, repeated};
 use crate::{Array, Batch, Bool, Column, DType, Element, RefResourceView, RefResourceViewMut, Result, Space};
 
 /// The steps of making a batch that depend on where it lives.
 pub(super) trait Target {
     type Space: Space;
+    type Boundaries;
 
     /// Host memory to gather into.
     fn stage(&mut self, len: usize) -> Result<RefResourceViewMut<u8>>;
@@ -33,6 +34,18 @@ pub(super) trait Target {
         self.place(staged)
     }
 
+    /// The boundaries of packed rows, end to end.
+    fn boundaries(&mut self, extents: &[Extent<'_>], fetch: &mut Fetch<'_>) -> Result<Self::Boundaries>;
+
+    /// The ids of `rows` rows of `len` items.
+    fn ids(
+        &mut self,
+        ids: Ids,
+        boundaries: &Self::Boundaries,
+        rows: usize,
+        len: usize,
+    ) -> Result<RefResourceView<u8, Self::Space>>;
+
     /// A copy of the filler of chosen column number `index`, beside that column's values.
     fn filler_on_device(&mut self, _index: usize, _filler: &[u8]) -> Result<Extent<'static>> {
         unreachable!("only a device's window has values on a device")
@@ -46,7 +59,7 @@ pub(super) fn assemble<T: Target>(
 ) -> Result<Batch<T::Space>> {
     let picks = draw.picks;
     let columns = Vec::with_capacity(selection.columns.len() + 2);
-    let mut assembly = Assembly { selection, rows: &picks.rows, target, columns };
+    let mut assembly = Assembly { selection, rows: &picks.rows, target, columns, boundaries: Vec::new() };
     draw.locate(&mut assembly)?;
     if let Some(name) = &selection.row_numbers {
         assembly.add_scalars(name, picks.rows.iter().map(|&row| selection.numbering.number_of(row) as i64))?;
@@ -66,6 +79,8 @@ struct Assembly<'s, T: Target> {
     rows: &'s [u64],
     target: &'s mut T,
     columns: Vec<(Arc<str>, Column<T::Space>)>,
+    /// Each with the column that it came in.
+    boundaries: Vec<(usize, T::Boundaries)>,
 }
 
 impl<'a, T: Target> Visit<'a> for Assembly<'_, T> {
@@ -96,11 +111,29 @@ impl<T: Target> Assembly<'_, T> {
             let staged = fetch.buffer(&extents, &mut |len| self.target.stage(len))?;
             masks[level] = Some(self.target.place(staged)?.into_cast()?);
         }
-        let bytes = self.target.values(&located.values, fetch)?;
+        let bytes = match choice.ids {
+            Some(from) => self.ids(index, from, &located.values, fetch)?,
+            None => self.target.values(&located.values, fetch)?,
+        };
         let values = field.values_over(bytes, located.items_at(field.depth, self.rows.len()))?;
         let offsets = located.offsets.into_iter().map(|offsets| self.target.place(offsets.into_bytes())?.into_cast());
         let offsets = offsets.collect::<Result<_>>()?;
         self.add(choice, Column::from_parts(values, offsets, masks, choice.logical_type.clone()))
+    }
+
+    fn ids(
+        &mut self,
+        index: usize,
+        from: IdsFrom,
+        extents: &[Extent<'_>],
+        fetch: &mut Fetch<'_>,
+    ) -> Result<RefResourceView<u8, T::Space>> {
+        if from.column == index {
+            self.boundaries.push((index, self.target.boundaries(extents, fetch)?));
+        }
+        let found = self.boundaries.iter().find(|(column, _)| *column == from.column);
+        let (_, boundaries) = found.expect("boundaries come with the first column that needs them");
+        self.target.ids(from.ids, boundaries, self.rows.len(), self.selection.columns[index].field.item_shape()[0])
     }
 
     fn add_padded(

@@ -11,8 +11,8 @@ use super::columns::{Target, assemble};
 use super::destination::{Assembler, Assemblers, Destination};
 use super::outputs::Outputs;
 use super::resident;
-use crate::compute::{Moves, Queue, Scaling};
-use crate::cuda::{Device, Stream, device_pool, staging_pool};
+use crate::compute::{Boundaries, Ids, Moves, Queue, Scaling};
+use crate::cuda::{Device, Stream, UNPINNED_BYTES, device_pool, staging_pool};
 use crate::loader::budget::{Allowance, Pace, Side};
 use crate::loader::options::LoaderOptions;
 use crate::loader::selection::Selection;
@@ -151,6 +151,7 @@ impl DeviceTarget<'_, '_> {
 
 impl Target for DeviceTarget<'_, '_> {
     type Space = Device;
+    type Boundaries = Boundaries;
 
     fn stage(&mut self, len: usize) -> Result<RefResourceViewMut<u8>> {
         self.allowance.take(Side::Host, &self.assembler.staging, len)
@@ -187,6 +188,28 @@ impl Target for DeviceTarget<'_, '_> {
             }
         }
         Ok(values)
+    }
+
+    fn boundaries(&mut self, extents: &[Extent<'_>], fetch: &mut Fetch<'_>) -> Result<Boundaries> {
+        if bytes_in(extents) <= UNPINNED_BYTES || extents.iter().any(Extent::is_on_device) {
+            return self.values(extents, fetch)?.into_cast().map(Boundaries::OnDevice);
+        }
+        // The kernel reads them where they are, since the copy engine would make them wait behind the window's chunks.
+        let mut staged = self.stage(bytes_in(extents))?;
+        fetch.copy([(extents, &mut staged[..])])?;
+        self.assembler.link.routes.count_staged(staged.len());
+        staged.freeze().into_cast().map(Boundaries::Pinned)
+    }
+
+    fn ids(
+        &mut self,
+        ids: Ids,
+        boundaries: &Boundaries,
+        rows: usize,
+        len: usize,
+    ) -> Result<RefResourceView<u8, Device>> {
+        let values = self.start(rows.saturating_mul(len).saturating_mul(size_of::<i32>()))?;
+        self.assembler.moves.push_ids(ids, boundaries, len).map(|()| values)
     }
 
     fn filler_on_device(&mut self, index: usize, filler: &[u8]) -> Result<Extent<'static>> {

@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use super::columns::{Target, assemble};
 use super::destination::{Assembler, Assemblers, Destination};
-use crate::compute::{Cpu, Scaling};
+use crate::compute::{Cpu, Ids, Scaling};
 use crate::loader::budget::{Allowance, Pace, Side};
 use crate::loader::selection::Selection;
 use crate::loader::window::Draw;
 use crate::resource::Pool;
+use crate::table::{Extent, Fetch};
 use crate::{Batch, Column, DType, Host, RefResourceView, RefResourceViewMut, Result};
 
 /// A job is large enough to hide the cost of waking a thread, and small enough to stay in cache until it is used.
@@ -58,6 +59,7 @@ struct HostTarget<'a, 'b> {
 
 impl Target for HostTarget<'_, '_> {
     type Space = Host;
+    type Boundaries = RefResourceView<u64>;
 
     fn stage(&mut self, len: usize) -> Result<RefResourceViewMut<u8>> {
         self.allowance.take(Side::Host, self.pool, len)
@@ -65,6 +67,16 @@ impl Target for HostTarget<'_, '_> {
 
     fn place(&mut self, staged: RefResourceView<u8>) -> Result<RefResourceView<u8>> {
         Ok(staged)
+    }
+
+    fn boundaries(&mut self, extents: &[Extent<'_>], fetch: &mut Fetch<'_>) -> Result<Self::Boundaries> {
+        self.values(extents, fetch)?.into_cast()
+    }
+
+    fn ids(&mut self, ids: Ids, boundaries: &Self::Boundaries, rows: usize, len: usize) -> Result<RefResourceView<u8>> {
+        let mut out = self.stage(rows.saturating_mul(len).saturating_mul(size_of::<i32>()))?.cast::<i32>()?;
+        ids.fill(boundaries, len, &mut out);
+        Ok(out.freeze().into_bytes())
     }
 
     fn convert(&mut self, _name: &str, column: Column, to: DType, scaling: Scaling) -> Result<Column> {

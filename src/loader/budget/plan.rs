@@ -9,7 +9,7 @@ use crate::file::{SCRATCH_BYTES, SMALLEST_IN_PLACE};
 use crate::loader::bundle::MOST_BUNDLE_BYTES;
 use crate::loader::layers::scheme_for;
 use crate::loader::options::{LoaderOptions, default_chunk_bytes};
-use crate::loader::order::{Chunks, LastBatch, Scheme, Shuffle, Steps};
+use crate::loader::order::{Chunks, Grouping, LastBatch, Scheme, Shuffle, Steps};
 use crate::loader::selection::Choice;
 use crate::loader::source::Source;
 use crate::loader::state::State;
@@ -144,7 +144,9 @@ impl Plan {
             world_size: options.world_size as u64,
             last: options.last_or_default(),
         };
-        let planning = Planning { source, options, state, steps, base: base_demand(source, &steps), pace };
+        let fixed = state.groups.map_or(0, |groups| Grouping::bytes(source.rows, groups.batch_rows));
+        let base = Demand { fixed, ..base_demand(source, &steps) };
+        let planning = Planning { source, options, state, steps, base, pace };
         let (scheme, holding, demand) = planning.choose(resident_bytes)?;
         let budget = options.memory_budget as u64;
         if demand.least() > budget && source.rows > 0 {
@@ -174,7 +176,7 @@ impl Planning<'_> {
         // Parts of a few megabytes each round up to whole pages.
         let all_bytes = source.bytes_of(source.rows);
         let thread = base.thread + bundling_bytes(source, all_bytes.min(2 * PART_BYTES));
-        let everything = Demand { fixed: all_bytes.saturating_add(all_bytes / 256), thread, ..base };
+        let everything = Demand { fixed: all_bytes.saturating_add(all_bytes / 256 + base.fixed), thread, ..base };
         let beside = base.batch.saturating_mul(BATCHES_BESIDE_EVERYTHING);
         let fits = everything.least().saturating_add(beside) <= options.memory_budget as u64;
         let can_scatter = source.table.can_scatter()?;
@@ -183,7 +185,7 @@ impl Planning<'_> {
         let keeps_all = can_scatter && options.world_size == 1 && !sends_chunks;
         let has_large_rows = all_bytes / source.rows >= LARGE_ROW_BYTES;
         let (holding, demand) = match resident_bytes {
-            Some(fixed) => (Holding::Everything, Demand { fixed, ..base }),
+            Some(fixed) => (Holding::Everything, Demand { fixed: fixed + base.fixed, ..base }),
             None if can_scatter && (state.shuffle == Shuffle::Full || (is_full && has_large_rows)) => {
                 (Holding::Nothing, base)
             }
@@ -228,7 +230,8 @@ impl Planning<'_> {
         let is_sent = |(choice, items): (&Choice, &Vec<u64>)| {
             let bytes = items[choice.field.depth].saturating_mul(choice.field.item_bytes() as u64);
             let is_large = bytes as f64 * share_of_a_chunk >= LEAST_SENT_CHUNK_BYTES as f64;
-            is_large && bytes / source.rows >= LEAST_SENT_ROW_BYTES && choice.converted_first().is_none()
+            let is_as_stored = choice.converted_first().is_none() && choice.ids.is_none();
+            is_large && bytes / source.rows >= LEAST_SENT_ROW_BYTES && is_as_stored
         };
         let is_sent: Arc<[bool]> = source.selection.columns.iter().zip(&source.sizes.items).map(is_sent).collect();
         (self.pace.is_for_device && source.transform.is_none() && is_sent.contains(&true)).then_some(is_sent)
@@ -393,6 +396,8 @@ fn buffer_sizes(choice: &Choice, items_at: impl Fn(usize) -> u64) -> Vec<u64> {
     let field = &choice.field;
     let values = items_at(field.depth).saturating_mul(field.item_bytes() as u64);
     let mut sizes = vec![values];
+    // Ids are made from a bit for each.
+    sizes.extend(choice.ids.map(|_| values / 32 + items_at(0) * 8));
     // Offsets are joined in place from two for each row.
     sizes.extend((0..field.depth).map(|level| items_at(level).saturating_add(items_at(0)).saturating_mul(8)));
     sizes.extend(choice.padded().map(|_| items_at(0).saturating_mul(8)));

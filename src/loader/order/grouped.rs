@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::epoch::{Layer, LayeredOrder, Order, Scheme};
 use super::piece::Piece;
-use super::recent::Recent;
+use super::recent::{KEPT, Recent};
 use super::steps::Share;
 use crate::permutation::{Permutation, derive_key};
 
@@ -34,13 +34,25 @@ struct GroupedOrder {
     stretches: Recent<Vec<u64>>,
 }
 
+impl Grouping {
+    /// The most memory that grouping so many rows takes, while one epoch gives way to the next.
+    pub(in crate::loader) fn bytes(rows: u64, batch_rows: u64) -> u64 {
+        let per_position = 2 * KEPT * size_of::<u64>() + size_of::<(u32, u64)>();
+        rows * size_of::<u32>() as u64 + stretch_rows(batch_rows).min(rows) * per_position as u64
+    }
+}
+
+fn stretch_rows(batch_rows: u64) -> u64 {
+    batch_rows * (ROWS_PER_STRETCH / batch_rows).clamp(1, BATCHES_PER_STRETCH)
+}
+
 impl Layer for Grouping {
     fn order(self: Arc<Self>, rows: u64, seed: u64, epoch: u64) -> Box<dyn LayeredOrder> {
         Box::new(GroupedOrder {
             inner: self.inner.order(rows, seed, epoch),
             rows,
             key: derive_key(derive_key(seed, epoch), GROUPING_LABEL),
-            stretch_rows: self.batch_rows * (ROWS_PER_STRETCH / self.batch_rows).clamp(1, BATCHES_PER_STRETCH),
+            stretch_rows: stretch_rows(self.batch_rows),
             stretches: Recent::default(),
             grouping: self,
         })

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, PoisonError};
 
 /// The planner and the gatherers are rarely further apart than this.
-const KEPT: usize = 4;
+pub(super) const KEPT: usize = 4;
 
 /// A value, with the number that it is for.
 type Kept<T> = Mutex<Option<(u64, Arc<T>)>>;

@@ -44,17 +44,17 @@ impl Everything {
         }
     }
 
-    /// One part that is there already.
+    /// Parts of `2^unit_bits` units that are there already.
     #[cfg(feature = "cuda")]
-    pub(in crate::loader) fn of(columns: Vec<ColumnLayout>, part: Part, device_memory: Vec<Arc<dyn Resource>>) -> Self {
-        Self {
-            columns,
-            device_memory,
-            has_bundles: false,
-            units: 1 << 62,
-            unit_bits: 62,
-            parts: vec![(part.into(), Mutex::new(()))],
-        }
+    pub(in crate::loader) fn of(
+        columns: Vec<ColumnLayout>,
+        parts: Vec<Part>,
+        unit_bits: u32,
+        device_memory: Vec<Arc<dyn Resource>>,
+    ) -> Self {
+        let units = (parts.len() as u64) << unit_bits;
+        let parts = parts.into_iter().map(|part| (part.into(), Mutex::new(()))).collect();
+        Self { columns, device_memory, has_bundles: false, units, unit_bits, parts }
     }
 
     #[inline(always)]

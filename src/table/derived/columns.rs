@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use crate::batch::Field;
-use crate::table::{ColumnLayout, Fetch, Renumbering, RowSize, Sizes, Table, Visit, locate_into};
+use crate::table::{ColumnLayout, Condensed, Fetch, IdsFrom, Renumbering, RowSize, Sizes, Table, Visit, locate_into};
 use crate::{Progress, Result};
 
 #[derive(Debug)]
@@ -88,6 +88,25 @@ impl Table for Columns {
             }
         }
         Ok(sizes)
+    }
+
+    fn condensed(&self) -> Option<Condensed> {
+        let condensed: Vec<_> = self.sources.iter().map(|source| source.condensed()).collect();
+        condensed.iter().flatten().next()?;
+        let mut fields: Vec<_> = self.columns.iter().map(|column| column.field.clone()).collect();
+        let mut ids = vec![None; fields.len()];
+        for (index, &(source, position)) in self.origins.iter().enumerate() {
+            let Some(own) = &condensed[source] else { continue };
+            let Some(from) = own.ids[position] else { continue };
+            fields[index] =
+                Field { name: Arc::clone(&fields[index].name), ..own.table.columns()[position].field.clone() };
+            let column = self.origins.iter().position(|&origin| origin == (source, from.column));
+            ids[index] = Some(IdsFrom { column: column.expect("each column of a source is taken"), ..from });
+        }
+        let sources = condensed.into_iter().zip(&self.sources);
+        let sources = sources.map(|(own, source)| own.map_or_else(|| Arc::clone(source), |own| own.table)).collect();
+        let table = Self { sources, origins: self.origins.clone(), columns: ColumnLayout::all(fields) };
+        Some(Condensed { table: Arc::new(table), ids })
     }
 
     fn in_stored_order(&self) -> Result<Option<(Arc<dyn Table>, Renumbering)>> {

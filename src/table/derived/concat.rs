@@ -8,7 +8,7 @@ use super::cursor::Cursor;
 use crate::batch::Field;
 use crate::resource::list_for;
 use crate::table::{
-    ColumnLayout, Fetch, Located, PRESENT, Renumbering, RowSize, Sizes, Table, Visit, locate_all, repeated,
+    ColumnLayout, Condensed, Fetch, Located, PRESENT, Renumbering, RowSize, Sizes, Table, Visit, locate_all, repeated,
 };
 use crate::{Progress, Result};
 
@@ -18,6 +18,8 @@ pub(crate) struct Concat {
     /// The first row of each source, then the number of rows.
     starts: Vec<u64>,
     columns: Vec<ColumnLayout>,
+    /// Whether all the sources were packed alike, before any choice of columns.
+    is_packed: bool,
 }
 
 /// What is asked of one source.
@@ -38,7 +40,15 @@ impl Concat {
     pub(crate) fn new(sources: Vec<Arc<dyn Table>>, fields: impl IntoIterator<Item = Field>) -> Self {
         let mut starts = vec![0];
         sources.iter().for_each(|source| starts.push(starts[starts.len() - 1] + source.rows()));
-        Self { sources, starts, columns: ColumnLayout::all(fields) }
+        let mut ids = sources.iter().map(|source| source.condensed().map(|condensed| condensed.ids));
+        let is_packed = ids.next().flatten().is_some_and(|first| ids.all(|other| other.as_ref() == Some(&first)));
+        Self { sources, starts, columns: ColumnLayout::all(fields), is_packed }
+    }
+
+    /// The same rows, from other forms of the sources.
+    fn over(&self, sources: Vec<Arc<dyn Table>>, fields: impl IntoIterator<Item = Field>) -> Arc<dyn Table> {
+        let columns = ColumnLayout::all(fields);
+        Arc::new(Self { sources, starts: self.starts.clone(), columns, is_packed: self.is_packed })
     }
 
     /// One request for each source that has some of the rows, and the order in which their answers are joined.
@@ -129,7 +139,7 @@ impl Table for Concat {
 
     fn select(&self, positions: &[usize]) -> Arc<dyn Table> {
         let sources = self.sources.iter().map(|source| source.select(positions)).collect();
-        Arc::new(Self::new(sources, positions.iter().map(|&position| self.columns[position].field.clone())))
+        self.over(sources, positions.iter().map(|&position| self.columns[position].field.clone()))
     }
 
     fn locate<'a>(&'a self, rows: &[Range<u64>], fetch: &mut Fetch<'a>, visit: &mut dyn Visit<'a>) -> Result<()> {
@@ -166,6 +176,16 @@ impl Table for Concat {
         Ok(stretches.into_iter().flat_map(|stretch| &found[stretch.request][stretch.items]).copied().collect())
     }
 
+    fn condensed(&self) -> Option<Condensed> {
+        let condense = |source: &Arc<dyn Table>| self.is_packed.then(|| source.condensed()).flatten();
+        let sources: Vec<Condensed> = self.sources.iter().map(condense).collect::<Option<_>>()?;
+        let Condensed { table: first, ids } = &sources[0];
+        let columns = self.columns.iter().zip(first.columns()).zip(ids);
+        let fields = columns.map(|((own, condensed), ids)| if ids.is_some() { condensed } else { own }.field.clone());
+        let table = self.over(sources.iter().map(|source| Arc::clone(&source.table)).collect(), fields);
+        Some(Condensed { table, ids: ids.clone() })
+    }
+
     fn in_stored_order(&self) -> Result<Option<(Arc<dyn Table>, Renumbering)>> {
         let mut sources = self.sources.clone();
         let mut all = Renumbering::default();
@@ -175,7 +195,7 @@ impl Table for Concat {
                 all.blocks.extend(numbers.blocks.into_iter().map(|(first, numbers)| (start + first, numbers)));
             }
         }
-        let sorted = Self { sources, starts: self.starts.clone(), columns: self.columns.clone() };
-        Ok((!all.is_identity()).then(|| (Arc::new(sorted) as _, all)))
+        let fields = self.columns.iter().map(|column| column.field.clone());
+        Ok((!all.is_identity()).then(|| (self.over(sources, fields), all)))
     }
 }

@@ -7,7 +7,7 @@ use super::columns::Columns;
 use super::cursor::Cursor;
 use super::lengths::{ItemIndex, for_each_length, items_before};
 use crate::batch::Field;
-use crate::table::{ColumnLayout, Fetch, Located, RowSize, Sizes, Table, Visit, locate_all};
+use crate::table::{ColumnLayout, Fetch, Located, Table, Visit, locate_all};
 use crate::{Progress, Result};
 
 /// The columns, at least one, have items of some size. Fails unless they have equally many in each row.
@@ -34,13 +34,6 @@ struct Items {
     /// Without one, each row is one item.
     index: Option<Arc<ItemIndex>>,
     columns: Vec<ColumnLayout>,
-}
-
-impl Items {
-    fn row_size(&self) -> RowSize {
-        let bytes = self.columns.iter().map(|column| column.item_bytes as u64).sum();
-        RowSize { weight: bytes, bytes }
-    }
 }
 
 impl Table for Items {
@@ -79,13 +72,5 @@ impl Table for Items {
             visit.column(index, Located::flat(values), fetch)?;
         }
         Ok(())
-    }
-
-    fn sizes(&self, _progress: &Progress) -> Result<Sizes> {
-        Ok(Sizes::even(self, self.row_size()))
-    }
-
-    fn measure<'a>(&'a self, rows: &[Range<u64>], _fetch: &mut Fetch<'a>) -> Result<Vec<RowSize>> {
-        Ok(self.row_size().for_each_of(rows))
     }
 }

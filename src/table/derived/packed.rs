@@ -3,15 +3,21 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::cursor::{Cursor, lengths_changed};
+use super::cursor::lengths_changed;
 use super::lengths::ItemIndex;
 use super::packing::{Overflow, Packing};
 use crate::batch::Field;
-use crate::table::{ColumnLayout, Extent, Fetch, Located, RowSize, Sizes, Table, Visit, locate_all, repeated};
-use crate::{DType, LogicalType, Progress, Result};
+use crate::compute::{Ids, boundary_words};
+use crate::table::{
+    ColumnLayout, Condensed, Extent, Extents, Fetch, IdsFrom, Located, Table, Visit, locate_all, repeated,
+};
+use crate::{DType, LogicalType, Progress, RefResourceView, Result};
 
 /// About how much fill is copied at a time.
 const FILLER_BYTES: usize = 16 << 10;
+
+/// The documents of some rows are located as one run if they are at least one in so many of that.
+const DENSE_ENOUGH: u64 = 4;
 
 #[derive(Debug)]
 pub(crate) struct Packed {
@@ -19,7 +25,9 @@ pub(crate) struct Packed {
     documents: Arc<dyn Table>,
     plan: Arc<Plan>,
     len: usize,
-    weight: u64,
+    /// That of the packed columns, chosen or not, without the ids.
+    item_weight: u64,
+    is_condensed: bool,
     contents: Vec<Content>,
     columns: Vec<ColumnLayout>,
 }
@@ -38,14 +46,13 @@ enum Content {
         filler: Arc<[u8]>,
         fills_first: bool,
     },
-    Positions,
-    Segments,
+    Ids(Ids),
 }
 
 /// What some rows are made of.
 #[derive(Default)]
 struct Segments {
-    /// Ranges of the located items, in rising order. None is empty.
+    /// Ranges of the located items. None is empty.
     items: Vec<Range<usize>>,
     /// For each row, where its segments end.
     row_ends: Vec<usize>,
@@ -85,15 +92,11 @@ impl Packed {
             }
             fields.push(field);
         }
-        contents.extend([Content::Positions, Content::Segments]);
+        let item_weight = fields.iter().map(|field| field.item_bytes() as u64).fold(0, u64::saturating_add);
+        contents.extend([Ids::Positions, Ids::Segments].map(Content::Ids));
         fields.extend(["position_ids", "segment_ids"].map(|name| Field::new(name, DType::I32).with_item_shape(&[len])));
-        let weight = fields.iter().map(|field| field.item_bytes() as u64).fold(0, u64::saturating_add);
-        Ok(Self { documents, plan: Arc::new(plan), len, weight, contents, columns: ColumnLayout::all(fields) })
-    }
-
-    fn row_size(&self) -> RowSize {
-        let bytes = self.columns.iter().map(|column| column.item_bytes as u64).fold(0, u64::saturating_add);
-        RowSize { weight: self.weight, bytes }
+        let columns = ColumnLayout::all(fields);
+        Ok(Self { documents, plan: Arc::new(plan), len, item_weight, is_condensed: false, contents, columns })
     }
 
     fn find_end_to_end<'a>(
@@ -135,14 +138,36 @@ impl Packed {
         fetch: &mut Fetch<'a>,
     ) -> Result<(Vec<Located<'a>>, Segments)> {
         let mut segments = Segments::default();
+        let mut runs = Vec::new();
+        let mut count = 0;
+        // Each segment's document: at first its number, and then its index among those that are located.
         let mut documents = Vec::new();
-        for row in rows.iter().cloned().flatten() {
-            documents.extend(packing.documents_of(row).map(|document| document..document + 1));
-            segments.row_ends.push(documents.len());
+        for rows in rows {
+            let before = documents.len();
+            for row in rows.clone() {
+                documents.extend(packing.documents_of(row));
+                segments.row_ends.push(documents.len());
+            }
+            let own = &mut documents[before..];
+            let span = own.iter().fold(own[0]..own[0], |span, &next| span.start.min(next)..span.end.max(next + 1));
+            if span.end - span.start <= DENSE_ENOUGH * own.len() as u64 && rows.end - rows.start > 1 {
+                own.iter_mut().for_each(|document| *document = count + *document - span.start);
+                count += span.end - span.start;
+                runs.push(span);
+            } else {
+                for document in own {
+                    runs.push(*document..*document + 1);
+                    *document = count;
+                    count += 1;
+                }
+            }
         }
-        let located = locate_all(&*self.documents, &documents, fetch)?;
-        let kept = |pair: &[u64]| pair[0] as usize..pair[1].min(pair[0].saturating_add(self.len as u64)) as usize;
-        segments.items.extend(located[0].offsets[0].windows(2).map(kept));
+        let located = locate_all(&*self.documents, &runs, fetch)?;
+        let offsets = &located[0].offsets[0];
+        segments.items.extend(documents.into_iter().map(|index| {
+            let start = offsets[index as usize];
+            start as usize..offsets[index as usize + 1].min(start.saturating_add(self.len as u64)) as usize
+        }));
         let overflows = |row: &[Range<usize>]| row.iter().map(Range::len).sum::<usize>() > self.len;
         if segments.items.iter().any(Range::is_empty) || segments.rows().any(overflows) {
             return Err(lengths_changed());
@@ -150,24 +175,69 @@ impl Packed {
         Ok((located, segments))
     }
 
-    /// A computed column, of which `write` fills each segment, given its number in its row. Padding is zero.
-    fn numbers(
+    /// One column of the rows. Neighbours stay one extent, so that they are read as one.
+    fn items<'a>(
         &self,
         segments: &Segments,
-        fetch: &Fetch<'_>,
-        write: impl Fn(&mut [i32], i32),
-    ) -> Result<Vec<Extent<'static>>> {
-        if segments.row_ends.is_empty() {
-            return Ok(Vec::new());
-        }
-        let mut numbers = fetch.scratch(segments.row_ends.len() * self.len * size_of::<i32>())?.cast::<i32>()?;
-        for (mut rest, row) in numbers.chunks_mut(self.len).zip(segments.rows()) {
-            for (segment, number) in row.iter().zip(1..) {
-                write(rest.split_off_mut(..segment.len()).expect("a row has room for its segments"), number);
+        values: &Extents<'a>,
+        item_bytes: usize,
+        filler: &'a [u8],
+        fills_first: bool,
+    ) -> Result<Vec<Extent<'a>>> {
+        let mut extents = Vec::new();
+        let mut run = 0..0;
+        let mut flush = |run: &mut Range<usize>, fill: usize| {
+            let bytes = run.start * item_bytes..run.end * item_bytes;
+            if bytes.end > values.bytes() {
+                return Err(lengths_changed());
             }
-            rest.fill(0);
+            if !bytes.is_empty() {
+                extents.extend(values.within(bytes));
+            }
+            extents.extend(repeated(&Extent::Held(filler), fill * item_bytes));
+            run.start = run.end;
+            Ok(())
+        };
+        for row in segments.rows() {
+            for segment in row {
+                if fills_first || segment.start != run.end {
+                    flush(&mut run, fills_first.into())?;
+                    run.start = segment.start + usize::from(fills_first);
+                }
+                run.end = segment.end;
+            }
+            let padding = self.len - row.iter().map(Range::len).sum::<usize>();
+            if padding > 0 {
+                flush(&mut run, padding)?;
+            }
         }
-        Ok(vec![Extent::Owned(Box::new(numbers.freeze().into_bytes()))])
+        flush(&mut run, 0)?;
+        Ok(extents)
+    }
+
+    fn boundaries(&self, segments: &Segments, fetch: &Fetch<'_>) -> Result<RefResourceView<u64>> {
+        let words = boundary_words(self.len);
+        let mut boundaries = fetch.scratch(segments.row_ends.len() * words * size_of::<u64>())?.cast::<u64>()?;
+        boundaries.fill(0);
+        for (words, row) in boundaries.chunks_mut(words).zip(segments.rows()) {
+            let mut end = 0;
+            for segment in row {
+                end += segment.len();
+                words[(end - 1) / 64] |= 1 << ((end - 1) % 64);
+            }
+        }
+        Ok(boundaries.freeze())
+    }
+
+    /// A column of ids, or what stands for it.
+    fn ids(&self, ids: Ids, segments: &Segments, fetch: &Fetch<'_>) -> Result<Extent<'static>> {
+        let boundaries = self.boundaries(segments, fetch)?;
+        if self.is_condensed {
+            return Ok(Extent::Owned(Box::new(boundaries.into_bytes())));
+        }
+        let mut rows = fetch.scratch(segments.row_ends.len() * self.len * size_of::<i32>())?.cast::<i32>()?;
+        ids.fill(&boundaries, self.len, &mut rows);
+        Ok(Extent::Owned(Box::new(rows.freeze().into_bytes())))
     }
 }
 
@@ -205,31 +275,18 @@ impl Table for Packed {
     }
 
     fn locate<'a>(&'a self, rows: &[Range<u64>], fetch: &mut Fetch<'a>, visit: &mut dyn Visit<'a>) -> Result<()> {
-        let (located, segments) = match &*self.plan {
+        let (mut located, segments) = match &*self.plan {
             Plan::EndToEnd(index) => self.find_end_to_end(index, rows, fetch)?,
             Plan::Whole(packing) => self.find_whole(packing, rows, fetch)?,
         };
         for (index, content) in self.contents.iter().enumerate() {
             let values = match content {
-                Content::Positions => self.numbers(&segments, fetch, |segment, _| {
-                    segment.iter_mut().enumerate().for_each(|(position, place)| *place = position as i32);
-                })?,
-                Content::Segments => self.numbers(&segments, fetch, |segment, number| segment.fill(number))?,
+                Content::Ids(_) if segments.row_ends.is_empty() || self.columns[index].item_bytes == 0 => Vec::new(),
+                Content::Ids(ids) => vec![self.ids(*ids, &segments, fetch)?],
                 Content::Items { position, filler, fills_first } => {
+                    let values = Extents::new(std::mem::take(&mut located[*position].values));
                     let item_bytes = self.documents.columns()[*position].item_bytes;
-                    let filler = Extent::Held(filler);
-                    let mut cursor = Cursor::new(&located[*position].values);
-                    let mut values = Vec::with_capacity(segments.items.len());
-                    for row in segments.rows() {
-                        for segment in row {
-                            values.extend(fills_first.then(|| filler.slice(0..item_bytes)));
-                            let start = segment.start + usize::from(*fills_first);
-                            cursor.cut(start * item_bytes..segment.end * item_bytes, &mut values)?;
-                        }
-                        let padding = self.len - row.iter().map(Range::len).sum::<usize>();
-                        values.extend(repeated(&filler, padding * item_bytes));
-                    }
-                    values
+                    self.items(&segments, &values, item_bytes, filler, *fills_first)?
                 }
             };
             visit.column(index, Located::flat(values), fetch)?;
@@ -237,11 +294,33 @@ impl Table for Packed {
         Ok(())
     }
 
-    fn sizes(&self, _progress: &Progress) -> Result<Sizes> {
-        Ok(Sizes::even(self, self.row_size()))
+    fn even_weight(&self) -> Option<u64> {
+        let of_ids = match self.is_condensed {
+            true => boundary_words(self.len) as u64 * 8,
+            false => self.len as u64 * 8,
+        };
+        Some(self.item_weight.saturating_add(of_ids))
     }
 
-    fn measure<'a>(&'a self, rows: &[Range<u64>], _fetch: &mut Fetch<'a>) -> Result<Vec<RowSize>> {
-        Ok(self.row_size().for_each_of(rows))
+    fn condensed(&self) -> Option<Condensed> {
+        let mut fields: Vec<_> = self.columns.iter().map(|column| column.field.clone()).collect();
+        let mut all_ids = vec![None; fields.len()];
+        let mut first = None;
+        for (index, content) in self.contents.iter().enumerate() {
+            if let Content::Ids(ids) = *content {
+                let words = if first.is_none() { boundary_words(self.len) } else { 0 };
+                fields[index] = Field::new(fields[index].name(), DType::U64).with_item_shape(&[words]);
+                all_ids[index] = Some(IdsFrom { ids, column: *first.get_or_insert(index) });
+            }
+        }
+        let table = Self {
+            documents: Arc::clone(&self.documents),
+            plan: Arc::clone(&self.plan),
+            is_condensed: true,
+            contents: self.contents.clone(),
+            columns: ColumnLayout::all(fields),
+            ..*self
+        };
+        Some(Condensed { table: Arc::new(table), ids: all_ids })
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::lengths::for_each_size;
 use super::row_set::RowSet;
 use crate::resource::list_for;
-use crate::table::{ColumnLayout, Fetch, Renumbering, RowSize, Sizes, Table, Visit, level_bytes};
+use crate::table::{ColumnLayout, Condensed, Fetch, Renumbering, RowSize, Sizes, Table, Visit, level_bytes};
 use crate::{Progress, Result};
 
 /// Rows of a source, all within its bounds.
@@ -109,6 +109,11 @@ impl Table for Subset {
 
     fn measure<'a>(&'a self, rows: &[Range<u64>], fetch: &mut Fetch<'a>) -> Result<Vec<RowSize>> {
         self.source.measure(&self.chosen.runs(rows)?, fetch)
+    }
+
+    fn condensed(&self) -> Option<Condensed> {
+        let Condensed { table, ids } = self.source.condensed()?;
+        Some(Condensed { table: Arc::new(Self { source: table, chosen: Arc::clone(&self.chosen) }), ids })
     }
 
     fn in_stored_order(&self) -> Result<Option<(Arc<dyn Table>, Renumbering)>> {

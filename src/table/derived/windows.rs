@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::items::items_of;
 use crate::resource::list_for;
-use crate::table::{Cadence, ColumnLayout, Fetch, RowSize, Sizes, Table, Visit};
+use crate::table::{Cadence, ColumnLayout, Fetch, Table, Visit};
 use crate::{Progress, Result};
 
 #[derive(Debug)]
@@ -29,11 +29,6 @@ impl TokenWindows {
             field.clone().with_item_shape(&[&[cadence.len as usize], field.item_shape()].concat())
         };
         Self { columns: ColumnLayout::all(items.columns().iter().map(window)), items, cadence, weight }
-    }
-
-    fn row_size(&self) -> RowSize {
-        let bytes = self.columns.iter().map(|column| column.item_bytes as u64).fold(0, u64::saturating_add);
-        RowSize { weight: self.weight, bytes }
     }
 }
 
@@ -64,12 +59,8 @@ impl Table for TokenWindows {
         self.items.locate(&windows, fetch, visit)
     }
 
-    fn sizes(&self, _progress: &Progress) -> Result<Sizes> {
-        Ok(Sizes::even(self, self.row_size()))
-    }
-
-    fn measure<'a>(&'a self, rows: &[Range<u64>], _fetch: &mut Fetch<'a>) -> Result<Vec<RowSize>> {
-        Ok(self.row_size().for_each_of(rows))
+    fn even_weight(&self) -> Option<u64> {
+        Some(self.weight)
     }
 
     fn cut_from(&self) -> Option<(&dyn Table, Cadence)> {

@@ -1,4 +1,4 @@
-// Work on lists of byte ranges at any address: copying them, and their CRC-32. A warp takes a range.
+// Work on lists of byte ranges at any address: copying them, numbering packed rows, and CRC-32. A warp takes a range.
 //
 // The lists lie in pinned host memory, so a launch needs no copy before it, and does not wait behind others on the bus.
 
@@ -58,6 +58,51 @@ KERNEL void move_ranges(const Move* moves, u64 count, u32 per_block) {
         } else {
             copy_range<u8>(from, to, len);
         }
+    }
+}
+
+// `Numbering` in moves.rs. A column of ids that is not wanted has the address 0.
+struct alignas(16) Numbering {
+    u64 boundaries, positions, segments;
+    u32 rows, len;
+};
+
+// `Ids::fill` in boundaries.rs. Each entry has `per_entry` blocks, and a warp takes a row.
+KERNEL void number_rows(const Numbering* entries, u32 per_entry) {
+    __shared__ Numbering entry;
+    if (threadIdx.x == 0) entry = entries[blockIdx.x / per_entry];
+    __syncthreads();
+    const u64 row = u64(blockIdx.x % per_entry) * WARPS + warp();
+    if (row >= entry.rows) return;
+    const u32 len = entry.len;
+    const u32 words = (len + 63) / 64;
+    const u64* boundaries = reinterpret_cast<const u64*>(entry.boundaries) + row * words;
+    i32* positions = entry.positions ? reinterpret_cast<i32*>(entry.positions) + row * len : nullptr;
+    i32* segments = entry.segments ? reinterpret_cast<i32*>(entry.segments) + row * len : nullptr;
+
+    // The words may lie across the bus, so the first round of them is read only once.
+    u64 own = lane() < words ? boundaries[lane()] : 0;
+    u32 documents = __popcll(own);
+    for (u32 word = 32 + lane(); word < words; word += 32) documents += __popcll(boundaries[word]);
+    for (u32 distance = 16; distance > 0; distance /= 2) documents += __shfl_xor_sync(ALL_LANES, documents, distance);
+
+    // The documents that end before `first`, and where the next one starts.
+    u32 ended = 0;
+    u32 start = 0;
+    for (u32 first = 0; first < len; first += 32) {
+        const u32 word = first / 64;
+        if (first > 0 && first % (32 * 64) == 0) own = word + lane() < words ? boundaries[word + lane()] : 0;
+        const u32 bits = __shfl_sync(ALL_LANES, u32(own >> first % 64), word % 32);
+        const u32 earlier = bits & ((1u << lane()) - 1);
+        const u32 number = ended + __popc(earlier);
+        const u32 item = first + lane();
+        if (item < len) {
+            const u32 own_start = earlier ? first + 32 - __clz(earlier) : start;
+            if (positions) positions[item] = number < documents ? item - own_start : 0;
+            if (segments) segments[item] = number < documents ? number + 1 : 0;
+        }
+        ended += __popc(bits);
+        if (bits) start = first + 32 - __clz(bits);
     }
 }
 
