@@ -35,7 +35,7 @@ pub(crate) use conversion::check_conversion;
 pub(crate) use cpu::join;
 pub use cpu::{Cpu, InstructionSet};
 #[cfg(feature = "cuda")]
-pub(crate) use cuda::{Arrivals, Boundaries, Dock, Moves, Queue};
+pub(crate) use cuda::{Arrivals, Boundaries, Dock, Moves, Proof, Queue, SECTOR_BYTES, SealedBytes, Seals};
 pub use operations::Compute;
 pub use predicate::{Integer, Predicate, Real, Scalar};
 pub use rows::Rows;

@@ -1,5 +1,6 @@
 //! Verified arrays and pages to a device, and back into a dataset.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::scan::PageSink;
@@ -12,7 +13,7 @@ use crate::error::{InFile, ensure};
 use crate::file::StoredArray;
 use crate::store::Reuse;
 use crate::table::{Access, Fetch, FileSet};
-use crate::upload::{PinRule, Routes, upload_buffers};
+use crate::upload::{PageUpload, PinRule, Routes, upload_buffers};
 use crate::view::check_element;
 use crate::{Array, Batch, Element, Result};
 
@@ -71,8 +72,16 @@ impl Dataset {
     pub fn scan_to_device(&self, device: Device, options: &ScanOptions) -> Result<Scan<Device>> {
         let stream = Stream::new(device)?;
         let on_device = device_pool(device, options.idle_bytes());
-        let deliver = Arc::new(move |page: Batch| page.pinned_to_device(&stream, &on_device));
-        self.scan_into(options, PageSink { pool: transfer_pool(device), access: Access::Copy, deliver })
+        let staging = transfer_pool(device);
+        let direct = PageUpload::new(&stream, options.pin_rule(self.file_bytes()));
+        let read = Arc::new(move |dataset: &Self, rows: Range<u64>, access| {
+            let mut fetch = Fetch::new(access, Reuse::Once, dataset.scratch());
+            match direct.send(&**dataset.table(), rows.clone(), &mut fetch, &on_device)? {
+                Some(page) => Ok(page),
+                None => dataset.read_page(rows, access, &staging)?.pinned_to_device(&stream, &on_device),
+            }
+        });
+        self.scan_into(options, PageSink { access: Access::Copy, read })
     }
 
     /// So that no block is read for two chunks.

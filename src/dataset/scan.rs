@@ -24,6 +24,8 @@ const ROWS_PER_MEASURE: u64 = 32 << 10;
 pub struct ScanOptions {
     rows: (Bound<u64>, Bound<u64>),
     memory_budget: usize,
+    has_own_budget: bool,
+    pin_cache: Option<u64>,
     threads: usize,
 }
 
@@ -32,6 +34,8 @@ impl Default for ScanOptions {
         Self {
             rows: (Bound::Unbounded, Bound::Unbounded),
             memory_budget: 512 << 20,
+            has_own_budget: false,
+            pin_cache: None,
             threads: cores().clamp(IO_THREADS, 16),
         }
     }
@@ -53,7 +57,20 @@ impl ScanOptions {
     /// must have room for a page. Default: 512 MiB.
     #[must_use]
     pub fn memory_budget(self, memory_budget: usize) -> Self {
-        Self { memory_budget, ..self }
+        Self { memory_budget, has_own_budget: true, ..self }
+    }
+
+    /// For a scan to a device, the most bytes of the page cache that the process may have pinned; 0 turns pinning off.
+    /// The default is [a loader's](crate::loader::LoaderOptions::pin_cache).
+    #[must_use]
+    pub fn pin_cache(self, bytes: u64) -> Self {
+        Self { pin_cache: Some(bytes), ..self }
+    }
+
+    #[cfg(feature = "cuda")]
+    pub(super) fn pin_rule(&self, wanted_bytes: u64) -> crate::upload::PinRule {
+        let memory_budget = self.has_own_budget.then_some(self.memory_budget as u64);
+        crate::upload::PinRule { pin_cache: self.pin_cache, memory_budget, wanted_bytes }
     }
 
     /// The threads that read and verify. Default: one for each core, from 8 to 16, since most wait for the disk.
@@ -106,7 +123,13 @@ impl Dataset {
     /// ```
     pub fn scan(&self, options: &ScanOptions) -> Result<Scan> {
         let pool = Pool::host(options.idle_bytes());
-        self.scan_into(options, PageSink { pool, access: Access::Borrow, deliver: Arc::new(Ok) })
+        let read = Arc::new(move |dataset: &Self, rows, access| dataset.read_page(rows, access, &pool));
+        self.scan_into(options, PageSink { access: Access::Borrow, read })
+    }
+
+    pub(super) fn read_page(&self, rows: Range<u64>, access: Access, pool: &Pool) -> Result<Batch> {
+        let mut allocate = self.allocator(pool, self.file_of(rows.start))?;
+        read_batch(&**self.table(), &[rows], &mut Fetch::new(access, Reuse::Once, self.scratch()), &mut allocate)
     }
 
     pub(crate) fn scan_into<S: Space>(&self, options: &ScanOptions, sink: PageSink<S>) -> Result<Scan<S>> {
@@ -130,12 +153,14 @@ impl Dataset {
     }
 }
 
-/// Where pages are read to, and what a worker does with each.
+/// How a worker makes a batch of some rows.
 pub(crate) struct PageSink<S: Space> {
-    pub(crate) pool: Pool,
+    /// For rows that lie in a page.
     pub(crate) access: Access,
-    pub(crate) deliver: Arc<dyn Fn(Batch) -> Result<Batch<S>> + Send + Sync>,
+    pub(crate) read: Arc<ReadPage<S>>,
 }
+
+type ReadPage<S> = dyn Fn(&Dataset, Range<u64>, Access) -> Result<Batch<S>> + Send + Sync;
 
 struct PageJobs<S: Space> {
     dataset: Dataset,
@@ -197,13 +222,10 @@ impl<S: Space> PageJobs<S> {
 
     fn job(&self, rows: Range<u64>, access: Access, held: usize, stale: Vec<MappedSpan>) -> Job<Batch<S>> {
         let dataset = self.dataset.clone();
-        let pool = self.sink.pool.clone();
-        let deliver = Arc::clone(&self.sink.deliver);
+        let read = Arc::clone(&self.sink.read);
         let run = move || {
             stale.into_iter().for_each(|span| span.release());
-            let mut allocate = dataset.allocator(&pool, dataset.file_of(rows.start))?;
-            let mut fetch = Fetch::new(access, Reuse::Once, dataset.scratch());
-            deliver(read_batch(&**dataset.table(), &[rows], &mut fetch, &mut allocate)?)
+            read(&dataset, rows, access)
         };
         Job { bytes: held, run: Box::new(run) }
     }

@@ -12,6 +12,8 @@ use super::options::LoaderOptions;
 use super::schedule::Pipeline;
 use super::source::Source;
 use super::state::State;
+#[cfg(feature = "cuda")]
+use super::window::Sealing;
 use super::window::{Everything, Picks, Window};
 #[cfg(feature = "cuda")]
 use crate::cuda::Device;
@@ -32,6 +34,9 @@ pub struct Loader<S: Space = Host> {
     pipeline: Option<Pipeline<S>>,
     /// The rows of a window that holds them all, which outlast the threads but not a fork.
     everything: Option<(Arc<Everything>, Process)>,
+    /// Likewise, a full shuffle's seals.
+    #[cfg(feature = "cuda")]
+    sealing: Option<Arc<Sealing>>,
     /// For [`take`](Self::take). The mutex is never locked: it only lets the loader be shared between threads.
     maker: Option<Mutex<BatchMaker<S>>>,
     source: Arc<Source>,
@@ -118,6 +123,8 @@ impl<S: Space> Loader<S> {
             Ok::<_, Error>(Self {
                 pipeline: None,
                 everything: None,
+                #[cfg(feature = "cuda")]
+                sealing: None,
                 maker: None,
                 source,
                 options: options.clone(),
@@ -193,6 +200,12 @@ impl<S: Space> Loader<S> {
         let window = match (&self.plan.holding, &self.destination.resident) {
             (_, Some((resident, _))) => Window::Everything(Arc::clone(resident)),
             (Holding::Nothing, None) => Window::Table,
+            #[cfg(feature = "cuda")]
+            (Holding::Seals(pulled), None) => {
+                let link = self.destination.link.as_ref().expect("only a device pulls rows");
+                let sealing = self.sealing.get_or_insert_with(|| Arc::new(Sealing::new(link, &self.source, pulled)));
+                Window::Sealing(Arc::clone(sealing))
+            }
             (Holding::Pieces(slots), None) => self.slots(slots)?,
             (Holding::Everything, None) => {
                 let kept = self.everything.take().filter(|(_, process)| !process.has_forked());
@@ -318,8 +331,15 @@ impl<S: Space> Loader<S> {
         let stats = Stats { bytes_read: self.source.bytes_read(), ..self.stats };
         #[cfg(feature = "cuda")]
         if let Some(link) = &self.destination.link {
-            let (bytes_direct, bytes_staged) = link.routes.bytes();
-            return Stats { bytes_direct, bytes_staged, bytes_pinned: link.pins.pinned_bytes(), ..stats };
+            let (bytes_copied, bytes_staged) = link.routes.bytes();
+            let bytes_pulled = link.pulled_bytes.load(std::sync::atomic::Ordering::Relaxed);
+            return Stats {
+                bytes_read: stats.bytes_read + bytes_pulled,
+                bytes_direct: bytes_copied + bytes_pulled,
+                bytes_staged,
+                bytes_pinned: link.pins.pinned_bytes(),
+                ..stats
+            };
         }
         stats
     }

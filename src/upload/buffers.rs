@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use super::freight::{Freight, Routes, STAGED_BYTES, whole_blocks_around};
+use super::freight::{Freight, Routes, STAGED_BYTES, is_pinned_whole};
 use super::pins::{PIECE_BYTES, PinRule, Pins};
 use crate::compute::Dock;
 use crate::cuda::{Device, DeviceSliceMut, Stream, TransferOptions, allocate_parts, drop_in_background, transfer_pool};
@@ -15,9 +15,6 @@ use crate::resource::Pool;
 use crate::store::Reuse;
 use crate::table::{Access, Extent, Fetch, bytes_in};
 use crate::{RefResourceView, RefResourceViewMut, Result};
-
-/// Less than this arrives before the kernels are loaded and a piece is pinned.
-const LEAST_WORTH_PINNING: u64 = 4 * PIECE_BYTES;
 
 /// While one thread's copies cross the bus, the other pins.
 const PINNING_THREADS: usize = 2;
@@ -53,9 +50,12 @@ pub(crate) fn upload_buffers(
     for (extents, target) in buffers.iter().zip(&mut targets) {
         pack(extents, target.into(), options.staging_bytes.min(STAGED_BYTES), &mut parcels);
     }
-    let is_worth_pinning = bytes >= LEAST_WORTH_PINNING || rule.pin_cache.is_some();
-    let pins = Pins::new(device, if is_worth_pinning { rule } else { PinRule { pin_cache: Some(0), ..rule } });
-    let pinners = if parcels.back().map_or(Ok(false), |last| last.pin(&pins))? { PINNING_THREADS } else { 0 };
+    let pins = Pins::new(device, rule.for_one_pass());
+    let pinners = if parcels.back().map_or(Ok(false), |last| is_pinned_whole(&pins, &last.extents))? {
+        PINNING_THREADS
+    } else {
+        0
+    };
     // Staging takes a whole core, and must leave one for pinning.
     let stagers = if pinners > 0 { options.threads.min(cores() - 1) } else { options.threads };
     let threads = (pinners + stagers).min(parcels.len());
@@ -89,18 +89,6 @@ fn pack<'a>(extents: &[Extent<'a>], mut to: DeviceSliceMut<'a, u8>, most: usize,
         let own;
         (own, to) = to.split_at(len);
         parcels.push_back(Parcel { extents, to: own });
-    }
-}
-
-impl Parcel<'_> {
-    /// Whether it is whole blocks, and all of them are pinned now.
-    fn pin(&self, pins: &Pins) -> Result<bool> {
-        let is_whole =
-            whole_blocks_around(&self.extents)?.is_some_and(|(blocks, _)| bytes_in(&blocks) == self.to.len());
-        self.extents.iter().try_fold(is_whole, |so_far, extent| match extent {
-            Extent::Stored(stored) if so_far => pins.pin_under(stored),
-            _ => Ok(false),
-        })
     }
 }
 
@@ -138,16 +126,7 @@ impl<'a> Upload<'a> {
         let mut fetch = Fetch::new(Access::Copy, Reuse::Once, self.scratch);
         let mut freight = Freight::new(dock, self.routes);
         for parcel in load {
-            let pins =
-                pins.map(|pins| parcel.pin(pins).map(|is_pinned| is_pinned.then_some(pins))).transpose()?.flatten();
-            let to = DeviceSliceMut::from(&mut parcel.to);
-            let unsent = match pins {
-                Some(pins) => freight.send_pinned(pins, &parcel.extents, to)?,
-                None => Some(to),
-            };
-            if let Some(to) = unsent {
-                freight.send_staged(parcel.extents.clone(), to, &staging, &mut fetch)?;
-            }
+            freight.send(pins, parcel.extents.clone(), DeviceSliceMut::from(&mut parcel.to), &staging, &mut fetch)?;
         }
         freight.arrive()
     }

@@ -55,6 +55,15 @@ pub(crate) fn whole_blocks_around<'a>(extents: &[Extent<'a>]) -> Result<Option<(
     Ok(Some((widened, lead)))
 }
 
+/// Whether some extents are whole blocks, and all of them are pinned, now if they were not before.
+pub(super) fn is_pinned_whole(pins: &Pins, extents: &[Extent<'_>]) -> Result<bool> {
+    let is_whole = whole_blocks_around(extents)?.is_some_and(|(blocks, _)| bytes_in(&blocks) == bytes_in(extents));
+    extents.iter().try_fold(is_whole, |so_far, extent| match extent {
+        Extent::Stored(stored) if so_far => pins.pin_under(stored),
+        _ => Ok(false),
+    })
+}
+
 /// Copies that cross the bus together, into device memory that stays borrowed until they have arrived.
 pub(crate) struct Freight<'a> {
     routes: &'a Routes,
@@ -66,6 +75,22 @@ pub(crate) struct Freight<'a> {
 impl<'a> Freight<'a> {
     pub(crate) fn new(dock: &'a mut Dock, routes: &'a Routes) -> Self {
         Self { routes, arrivals: Arrivals::new(dock), staged_bytes: 0, is_sound: true }
+    }
+
+    /// Sends extents straight from the page cache if they are whole blocks that `pins` can pin now, and else staged.
+    pub(super) fn send(
+        &mut self,
+        pins: Option<&Pins>,
+        extents: Vec<Extent<'_>>,
+        to: DeviceSliceMut<'a, u8>,
+        staging: &Pool,
+        fetch: &mut Fetch<'_>,
+    ) -> Result<()> {
+        let unsent = match pins {
+            Some(pins) if is_pinned_whole(pins, &extents)? => self.send_pinned(pins, &extents, to)?,
+            _ => Some(to),
+        };
+        unsent.map_or(Ok(()), |to| self.send_staged(extents, to, staging, fetch))
     }
 
     /// Sends whole blocks straight from the page cache. Hands `to` back if any of them is not pinned.

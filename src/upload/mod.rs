@@ -6,8 +6,12 @@
 
 mod buffers;
 mod freight;
+mod page;
 mod pins;
+mod sealer;
 
 pub(crate) use buffers::upload_buffers;
 pub(crate) use freight::{Freight, Routes, STAGED_BYTES, whole_blocks_around};
+pub(crate) use page::PageUpload;
 pub(crate) use pins::{PinRule, Pins};
+pub(crate) use sealer::{SEALING_BYTES, Sealer};

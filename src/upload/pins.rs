@@ -3,7 +3,7 @@
 //! A file is mapped and registered in pieces. The host never touches these mappings, so a file that is cut or
 //! overwritten gives its old bytes or a checksum error, and no signal.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
@@ -17,6 +17,9 @@ use crate::{RefResourceView, Result, sys};
 
 /// Smaller pieces are registered at half the speed.
 pub(super) const PIECE_BYTES: u64 = 32 << 20;
+
+/// Less than this arrives before the kernels are loaded and a piece is pinned.
+const LEAST_WORTH_PINNING: u64 = 4 * PIECE_BYTES;
 
 /// Files that wait to be pinned hold descriptors. Others ask again when they are next read.
 const MOST_WAITING_FILES: usize = 4;
@@ -44,6 +47,11 @@ pub(crate) struct PinRule {
 }
 
 impl PinRule {
+    /// For bytes that are read once.
+    pub(super) fn for_one_pass(self) -> Self {
+        Self { pin_cache: self.pin_cache.or((self.wanted_bytes < LEAST_WORTH_PINNING).then_some(0)), ..self }
+    }
+
     /// The most bytes that the process may have pinned for this user to pin more.
     fn limit(self, memory_bytes: u64, available_bytes: u64) -> u64 {
         // Pinned pages cannot be reclaimed. Ranks on one machine pin the same ones, so only all of them or none.
@@ -114,6 +122,8 @@ pub(crate) struct Pins {
 struct State {
     /// By the address of their set, and their number in it.
     files: HashMap<(usize, usize), Arc<PinnedFile>>,
+    /// Those that have waited since the last [`Pins::ask_again`].
+    asked: HashSet<(usize, usize)>,
     /// Each with its next piece.
     waiting: VecDeque<(Arc<DataFile>, Arc<PinnedFile>, usize)>,
 }
@@ -131,6 +141,16 @@ impl Pins {
         let state = lock(&self.state);
         let pieces = state.files.values().flat_map(|file| file.pieces.iter().filter_map(OnceLock::get));
         pieces.map(|piece| piece.0.len() as u64).sum()
+    }
+
+    pub(super) fn may_pin(&self) -> bool {
+        self.limit > 0
+    }
+
+    /// Lets files that were not cached when they were asked for be tried once more.
+    pub(crate) fn ask_again(&self) {
+        let State { files, asked, .. } = &mut *lock(&self.state);
+        asked.retain(|key| files[key].pieces.iter().all(|piece| piece.get().is_some()));
     }
 
     /// The pinned bytes of a span of an extent's file, piece by piece, if they are all pinned. The first time, this
@@ -154,14 +174,16 @@ impl Pins {
         {
             let state = lock(&self.state);
             let known = state.files.get(&key).cloned();
-            if known.is_some() || self.has_stopped.load(Relaxed) || state.waiting.len() >= MOST_WAITING_FILES {
+            let is_settled = if wants_all { state.asked.contains(&key) } else { known.is_some() };
+            if is_settled || self.has_stopped.load(Relaxed) || state.waiting.len() >= MOST_WAITING_FILES {
                 return Ok(known);
             }
         }
         let file = stored.files.get(stored.file)?;
         let pinned = PinnedFile::of(&file);
         let mut state = lock(&self.state);
-        if state.files.insert(key, Arc::clone(&pinned)).is_none() && wants_all {
+        state.files.insert(key, Arc::clone(&pinned));
+        if wants_all && state.asked.insert(key) {
             state.waiting.push_back((file, Arc::clone(&pinned), 0));
         }
         Ok(Some(pinned))

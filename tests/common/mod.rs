@@ -1,6 +1,9 @@
 //! Seeded random columns and datasets.
 #![allow(dead_code)]
 
+#[cfg(target_os = "linux")]
+pub mod page_cache;
+
 use std::path::Path;
 
 use fastrand::Rng;

@@ -1,30 +1,12 @@
 //! Data that the page cache lacks, which the default mode reads directly.
 
-use std::fs::File;
-use std::os::fd::AsRawFd;
-use std::path::Path;
-
 use fastrand::Rng;
 use resview::dataset::ScanOptions;
 use resview::loader::{Loader, LoaderOptions, ROW};
 use resview::{Batch, Column, DType, Dataset};
 
+use crate::common::page_cache::{cached_share, evict};
 use crate::common::{join, random_array, scratch, write};
-
-fn evict(path: &Path) {
-    let file = File::open(path).unwrap();
-    // SAFETY: the descriptor is open, and the call touches no memory.
-    assert_eq!(unsafe { libc::posix_fadvise(file.as_raw_fd(), 0, 0, libc::POSIX_FADV_DONTNEED) }, 0);
-    assert!(cached_share(path) < 0.01, "this file system cannot evict");
-}
-
-fn cached_share(path: &Path) -> f64 {
-    let map = memmap2::MmapOptions::new().map_raw_read_only(&File::open(path).unwrap()).unwrap();
-    let mut pages = vec![0u8; map.len().div_ceil(4096)];
-    // SAFETY: the range is mapped, and `pages` has a byte for each of its pages.
-    assert_eq!(unsafe { libc::mincore(map.as_ptr().cast_mut().cast(), map.len(), pages.as_mut_ptr()) }, 0);
-    pages.iter().filter(|&&state| state & 1 == 1).count() as f64 / pages.len() as f64
-}
 
 #[test]
 fn passes_over_cold_data_go_past_the_page_cache_until_they_repeat() {

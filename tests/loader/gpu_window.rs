@@ -7,7 +7,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use resview::compute::Scaling;
 use resview::cuda::{Device, TransferOptions};
-use resview::dataset::{IoMode, MixOptions, Overflow, PackOptions, SplitOptions};
+use resview::dataset::{IoMode, MixOptions, Overflow, PackOptions, ScanOptions, SplitOptions};
 use resview::loader::{Loader, LoaderOptions, Padding, Shuffle};
 use resview::{Array, Batch, Bool, Column, DType, Dataset, Result, Writer};
 
@@ -96,6 +96,69 @@ fn every_route_gives_the_hosts_batches() {
 
 #[test]
 #[ignore = "needs a CUDA device"]
+fn a_full_shuffle_that_is_pulled_gives_the_hosts_batches() {
+    let _turn = turn();
+    let rng = &mut Rng::with_seed(3);
+    let lists = Column::lists((0..9000).map(|row| Vec::from_iter((0..row * 7919 % 2500).map(|_| rng.u16(..)))));
+    let x = Column::new(common::random_array(rng, DType::U8, &[9000, 3001])).unwrap();
+    let rows = Batch::new([("x", x), ("lists", lists), ("label", Column::from(Vec::from_iter(0..9000i64)))]).unwrap();
+    let stored = [Stored::new(rows.clone(), 700_001), Stored::in_files(rows, 1 << 20, &[1, 1000, 1000, 2222])];
+    let [one_file, many_files] = stored.each_ref().map(|stored| stored.open(IoMode::Auto));
+    let some_rows = one_file.subset(&Vec::from_iter((0..9000).filter(|row| row % 7 != 2))).unwrap();
+    let full = |batch_size| options(batch_size).shuffle(Shuffle::Full);
+    let forms = [
+        (&one_file, full(100)),
+        (&some_rows, full(64).rank(1, 3).convert("x", DType::F32, Scaling::new(0.5, 1.0))),
+        (&many_files, full(50).pad("lists", Padding::truncating(1700).fill(7))),
+        (&many_files, full(50).columns(["lists"]).token_windows("lists", 2049, 2048)),
+    ];
+    for (number, (dataset, form)) in forms.iter().enumerate() {
+        let expected = epoch(&mut Loader::new(dataset, form).unwrap());
+        let mut loader = on_device(dataset, form);
+        run_until_direct(&mut loader);
+        loader.set_epoch(0);
+        let staged = loader.stats().bytes_staged;
+        assert!(epoch_on_host(&mut loader).unwrap() == expected, "form {number}");
+        assert!(loader.stats().bytes_staged - staged < 1 << 20, "form {number}");
+    }
+}
+
+#[test]
+#[ignore = "needs a CUDA device"]
+fn a_file_that_was_not_cached_is_pinned_once_it_is() {
+    let _turn = turn();
+    for shuffle in [Shuffle::Window, Shuffle::Full] {
+        let stored = Stored::dense(10_000, 4000);
+        common::page_cache::evict(&stored.path);
+        let mut loader = on_device(&stored.open(IoMode::Auto), &options(100).shuffle(shuffle));
+        stored.check(&loader.next_batch().unwrap().unwrap().to_host(&TransferOptions::new()).unwrap());
+        assert_eq!(loader.stats().bytes_pinned, 0);
+        fs::read(&stored.path).unwrap();
+        run_until_direct(&mut loader);
+    }
+}
+
+#[test]
+#[ignore = "needs a CUDA device"]
+fn a_scan_from_the_pinned_page_cache_gives_the_hosts_pages_and_errors() {
+    let _turn = turn();
+    let stored = Stored::new(mixed(14_000), 4 << 20);
+    let dataset = stored.open(IoMode::Auto);
+    let options = ScanOptions::new().rows(5..).pin_cache(1 << 30);
+    let pages = || dataset.scan_to_device(Device::new(0).unwrap(), &options).unwrap();
+    let mut scan = pages();
+    for expected in dataset.scan(&options).unwrap() {
+        assert!(scan.next().unwrap().unwrap().to_host(&TransferOptions::new()).unwrap() == expected.unwrap());
+    }
+    let maps = fs::read_to_string("/proc/self/maps").unwrap();
+    assert!(maps.contains(stored.path.to_str().unwrap()), "nothing was pinned");
+    File::options().write(true).open(&stored.path).unwrap().write_all_at(b"1234", 20 << 20).unwrap();
+    let expected = dataset.scan(&options).unwrap().find_map(Result::err).unwrap();
+    assert_eq!(pages().find_map(Result::err).unwrap().to_string(), expected.to_string());
+}
+
+#[test]
+#[ignore = "needs a CUDA device"]
 fn token_windows_over_many_columns_are_the_hosts() {
     let _turn = turn();
     let names = ["a", "b", "c", "d"];
@@ -111,10 +174,10 @@ fn token_windows_over_many_columns_are_the_hosts() {
 #[ignore = "needs a CUDA device"]
 fn damage_on_any_route_is_the_hosts_error() {
     let _turn = turn();
-    for pin_cache in [0, 1 << 30] {
+    for (pin_cache, shuffle) in [(0, Shuffle::Window), (1 << 30, Shuffle::Window), (1 << 30, Shuffle::Full)] {
         let stored = Stored::dense(10_000, 4000);
         let dataset = stored.open(IoMode::Auto);
-        let options = options(100).pin_cache(pin_cache);
+        let options = options(100).pin_cache(pin_cache).shuffle(shuffle);
         let mut loader = on_device(&dataset, &options);
         if pin_cache > 0 {
             run_until_direct(&mut loader);
@@ -137,9 +200,9 @@ fn damage_on_any_route_is_the_hosts_error() {
 #[ignore = "needs a CUDA device"]
 fn a_file_that_is_cut_or_overwritten_under_its_pins_gives_the_old_values_or_an_error() {
     let _turn = turn();
-    for change in 0..3 {
+    for (change, shuffle) in (0..3).flat_map(|change| [(change, Shuffle::Window), (change, Shuffle::Full)]) {
         let stored = Stored::dense(10_000, 4000);
-        let mut loader = on_device(&stored.open(IoMode::Auto), &options(100));
+        let mut loader = on_device(&stored.open(IoMode::Auto), &options(100).shuffle(shuffle));
         run_until_direct(&mut loader);
         let file = File::options().write(true).open(&stored.path).unwrap();
         let others = common::random_bytes(&mut Rng::with_seed(2), file.metadata().unwrap().len() as usize);

@@ -23,6 +23,7 @@ pub(super) enum Module {
     Gather,
     Convert,
     Lists,
+    Seals,
 }
 
 impl Module {
@@ -32,12 +33,13 @@ impl Module {
             Self::Gather => concat!(include_str!("kernels/gather.ptx"), "\0"),
             Self::Convert => concat!(include_str!("kernels/convert.ptx"), "\0"),
             Self::Lists => concat!(include_str!("kernels/lists.ptx"), "\0"),
+            Self::Seals => concat!(include_str!("kernels/seals.ptx"), "\0"),
         }
     }
 
     /// The compute capability that `scripts/build-ptx` builds it for.
     fn oldest_major(self) -> i32 {
-        if self == Self::Lists { 5 } else { 7 }
+        if matches!(self, Self::Lists | Self::Seals) { 5 } else { 7 }
     }
 }
 

@@ -11,6 +11,7 @@ mod job;
 mod list;
 mod moves;
 mod queue;
+mod seals;
 mod select;
 
 pub(crate) use arrivals::{Arrivals, Dock};
@@ -18,6 +19,7 @@ use context::Context;
 use job::{Job, common_unit};
 pub(crate) use moves::{Boundaries, Moves};
 pub(crate) use queue::Queue;
+pub(crate) use seals::{Proof, SECTOR_BYTES, SealedBytes, Seals};
 
 use super::backend::{Backend, FixedRows, Indices, Items, Spans, Stencil, Target};
 use super::conversion::{Conversion, Presence};

@@ -1,4 +1,4 @@
-//! Filling many device buffers in one launch, from ranges of device memory and from a few host bytes.
+//! Filling many device buffers in one launch, from ranges of device memory or sealed bytes, and from a few host bytes.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -6,14 +6,12 @@ use std::sync::Arc;
 use bytemuck::{Pod, Zeroable};
 
 use super::context::{Context, Kernel, Module};
-use super::list::PinnedList;
 use crate::compute::{Ids, boundary_words};
+use super::list::{MOVE_BYTES, Move, PinnedList, move_of};
+use super::seals::{Pulls, SealedBytes};
 use crate::cuda::{Device, Stream, check, sys};
 use crate::error::ensure;
 use crate::{Location, RefResourceView, RefResourceViewMut, Resource, Result};
-
-/// A warp takes at most this much at a time, so that long and short ranges balance.
-const MOVE_BYTES: usize = 16 << 10;
 
 /// Larger host buffers are left to the copy engine, which needs no gap between the caller's kernels.
 const LARGEST_IN_LIST: usize = 64 << 10;
@@ -21,9 +19,6 @@ const LARGEST_IN_LIST: usize = 64 << 10;
 /// Enough blocks to fill a large device. A block takes at least a move for each warp, and at most one for each thread.
 const WISHED_BLOCKS: usize = 1024;
 const MOVES_PER_BLOCK: Range<usize> = 8..256;
-
-/// `Move` in `kernels/lists.cu`.
-type Move = [u64; 2];
 
 /// `WARPS` in `kernels/common.cuh`: a warp numbers a row.
 const ROWS_PER_BLOCK: usize = 8;
@@ -59,6 +54,7 @@ pub(crate) struct Moves {
     /// They run after the moves, and each has its boundaries held.
     numberings: Vec<Numbering>,
     boundaries: Vec<Boundaries>,
+    pulls: Option<Pulls>,
     /// Sorted by address.
     sources: Vec<(Range<usize>, Arc<dyn Resource>)>,
     /// The one that the last range lay in.
@@ -79,6 +75,7 @@ impl Moves {
             copies: Vec::new(),
             numberings: Vec::new(),
             boundaries: Vec::new(),
+            pulls: None,
             sources: Vec::new(),
             last_source: 0..0,
             targets: Vec::new(),
@@ -98,6 +95,11 @@ impl Moves {
         Ok(())
     }
 
+    /// As [`allow`](Self::allow), for the one set of sealed bytes that these moves will ever read.
+    pub(crate) fn allow_sealed(&mut self, sealed: &Arc<SealedBytes>) {
+        self.pulls.get_or_insert_with(|| Pulls::new(sealed));
+    }
+
     /// Starts the next target, which the following calls fill from its front. Read it only after the run.
     pub(crate) fn start(&mut self, target: RefResourceViewMut<u8, Device>) -> Result<RefResourceView<u8, Device>> {
         self.stream.device().check_same(target.device())?;
@@ -112,6 +114,12 @@ impl Moves {
     /// Unless the addresses lie in an allowed source, and the target has room.
     #[inline(always)]
     pub(crate) fn push_range(&mut self, from: Range<usize>) {
+        if from.start >= SealedBytes::ORIGIN {
+            let to = self.claim(from.len());
+            let pulls = self.pulls.as_mut().expect("the sealed bytes are allowed");
+            let from = pulls.count(from);
+            return push(&mut pulls.moves, from, to);
+        }
         if from.start < self.last_source.start || from.end > self.last_source.end {
             self.find_source(&from);
         }
@@ -180,7 +188,9 @@ impl Moves {
     }
 
     /// Makes the moves noted so far, waits without using a core, and lets go of their targets.
-    pub(crate) fn run(&mut self) -> Result<()> {
+    ///
+    /// Returns how many sealed bytes it pulled, or a checksum error if they have changed.
+    pub(crate) fn run(&mut self) -> Result<usize> {
         let outcome = if self.targets.is_empty() { Ok(()) } else { self.queue() };
         let outcome = self.stream.finish(outcome.and_then(|()| self.stream.sleep_until_done()));
         self.moves.clear();
@@ -191,7 +201,8 @@ impl Moves {
         self.boundaries.clear();
         self.targets.clear();
         self.unfilled = 0..0;
-        outcome
+        let pulled = self.pulls.as_mut().map_or(Ok(0), |pulls| pulls.settle(self.stream.device()));
+        outcome.and(pulled)
     }
 
     fn queue(&mut self) -> Result<()> {
@@ -203,6 +214,10 @@ impl Moves {
                 sys::cuMemcpyHtoDAsync_v2(*to as u64, from.as_ptr().cast(), from.len(), self.stream.handle())
             };
             check(status, "copying to the device")?;
+        }
+        if let Some(pulls) = &mut self.pulls {
+            // SAFETY: `claim` gave each pull its own part of a target, and `run` holds those until the stream is drained.
+            unsafe { pulls.queue(&self.stream) }?;
         }
         let count = self.moves.len() + self.moves_of_bytes.len();
         let most_rows = self.numberings.iter().map(|numbering| numbering.rows as usize).max().unwrap_or(0);
@@ -236,73 +251,15 @@ impl Moves {
     }
 }
 
-/// No address of a process has more than 56 bits, which leaves a byte of each for the length.
 #[inline(always)]
 fn push(moves: &mut Vec<Move>, mut from: Range<usize>, mut to: usize) {
     while !from.is_empty() {
         let len = from.len().min(MOVE_BYTES);
-        moves.push([(from.start | len << 56) as u64, (to | len >> 8 << 56) as u64]);
+        moves.push(move_of(from.start, to, len));
         from.start += len;
         to += len;
     }
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    #[ignore = "needs a CUDA device"]
-    fn ranges_of_any_length_and_alignment_arrive_and_touch_nothing_else() {
-        let stream = Stream::new(Device::new(0).unwrap()).unwrap();
-        let mut rng = fastrand::Rng::with_seed(1);
-        let mut bytes = vec![0; 1 << 20];
-        rng.fill(&mut bytes);
-        let source = stream.upload(&bytes).unwrap().freeze();
-        let mut moves = Moves::new(&stream);
-        moves.allow(source.resource()).unwrap();
-        for (ranges, longest) in [(1, 5), (300, 40), (300, 40_000), (3, 600_000), (30_000, 100)] {
-            let starts_and_lens = (0..ranges).map(|_| (rng.usize(..bytes.len() - longest), rng.usize(..longest)));
-            let ranges: Vec<_> = starts_and_lens.map(|(start, len)| start..start + len).collect();
-            let mut expected: Vec<u8> = ranges.iter().flat_map(|range| &bytes[range.clone()]).copied().collect();
-            expected.extend([0xee; 64]);
-            let target = moves.start(stream.upload(&vec![0xee; expected.len()]).unwrap()).unwrap();
-            for range in ranges {
-                match rng.u8(..4) {
-                    0 => moves.push_buffer(RefResourceView::copy_of(&bytes[range]).unwrap()),
-                    _ => moves.push_range(source.as_ptr().addr() + range.start..source.as_ptr().addr() + range.end),
-                }
-            }
-            moves.run().unwrap();
-            assert!(stream.download(&target).unwrap()[..] == expected, "ranges of up to {longest} bytes");
-        }
-    }
-
-    #[test]
-    #[ignore = "needs a CUDA device"]
-    fn ids_equal_the_hosts_at_any_length() {
-        let stream = Stream::new(Device::new(0).unwrap()).unwrap();
-        let mut rng = fastrand::Rng::with_seed(1);
-        let mut moves = Moves::new(&stream);
-        let mut cases = Vec::new();
-        for (len, rows, mean) in [(1, 3, 1), (31, 9, 2), (64, 1, 90), (65, 20, 7), (2048, 70, 400), (10_001, 5, 3000)] {
-            let words = boundary_words(len);
-            let mut bits = vec![0u64; rows * words];
-            for row in bits.chunks_mut(words) {
-                (0..len).filter(|_| rng.usize(..mean) == 0).for_each(|item| row[item / 64] |= 1 << (item % 64));
-            }
-            let boundaries = Boundaries::OnDevice(stream.upload(&bits).unwrap().freeze());
-            for ids in [Ids::Positions, Ids::Segments, Ids::Segments] {
-                let mut expected = vec![-1; rows * len + 8];
-                let target = moves.start(stream.upload(bytemuck::cast_slice::<i32, u8>(&expected)).unwrap()).unwrap();
-                moves.push_ids(ids, &boundaries, len).unwrap();
-                ids.fill(&bits, len, &mut expected[..rows * len]);
-                cases.push((len, target, expected));
-            }
-        }
-        moves.run().unwrap();
-        for (len, target, expected) in cases {
-            assert!(stream.download(&target).unwrap()[..] == *bytemuck::cast_slice::<i32, u8>(&expected), "{len}");
-        }
-    }
-}
+mod tests;

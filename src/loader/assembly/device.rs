@@ -5,7 +5,8 @@
 
 use std::collections::hash_map::Entry;
 use std::collections::{HashMap, VecDeque};
-use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
 use super::columns::{Target, assemble};
 use super::destination::{Assembler, Assemblers, Destination};
@@ -29,7 +30,13 @@ const RESIDENT_PACE: Pace = Pace { job_bytes: 16 << 20, ..PACE };
 
 pub(in crate::loader) fn on_device(source: &Source, options: &LoaderOptions, device: Device) -> Destination<Device> {
     let pins = Pins::new(device, source.pin_rule(options));
-    let link = Arc::new(Link { device, pins, routes: Routes::default() });
+    let link = Arc::new(Link {
+        device,
+        pins,
+        routes: Routes::default(),
+        sealed: OnceLock::new(),
+        pulled_bytes: AtomicU64::new(0),
+    });
     let own_link = Arc::clone(&link);
     let open = Box::new(move |idle_bytes, steps_per_job| -> Assemblers<Device> {
         let link = Arc::clone(&own_link);
@@ -80,6 +87,7 @@ struct DeviceAssembler {
 impl Assembler<Device> for DeviceAssembler {
     fn add(&mut self, selection: &Selection, draw: Draw<'_, '_>, allowance: &mut Allowance<'_>) -> Result<()> {
         draw.device_memory.iter().try_for_each(|memory| self.moves.allow(memory))?;
+        self.link.sealed.get().into_iter().for_each(|sealed| self.moves.allow_sealed(sealed));
         self.outputs.start_batch();
         let mut target = DeviceTarget { assembler: self, allowance, conversions: Vec::new() };
         let batch = assemble(selection, draw, &mut target)?;
@@ -101,7 +109,7 @@ impl Assembler<Device> for DeviceAssembler {
 
     fn finish(&mut self, batches: &mut VecDeque<Batch<Device>>) -> Result<()> {
         let started = std::mem::take(&mut self.started);
-        self.moves.run()?;
+        self.link.pulled_bytes.fetch_add(self.moves.run()? as u64, Relaxed);
         if started.iter().all(|(_, conversions)| conversions.is_empty()) {
             batches.extend(started.into_iter().map(|(batch, _)| batch));
         } else if let Ok(converted) = self.convert(&started) {

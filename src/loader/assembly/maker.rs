@@ -9,7 +9,7 @@ use crate::loader::source::Source;
 use crate::loader::window::{Picks, Window};
 use crate::store::Reuse;
 use crate::table::Access;
-use crate::{Batch, Host, Result, Space};
+use crate::{Batch, ErrorKind, Host, Result, Space};
 
 /// What some batches that are made together have in common.
 pub(in crate::loader) struct Round<'a> {
@@ -62,7 +62,24 @@ fn assemble_all<'p, S: Space>(
     allowance: &mut Allowance<'_>,
     batches: &mut VecDeque<Batch<S>>,
 ) -> Result<()> {
-    let Round { source, window, .. } = *round;
+    let window = round.window.for_now();
+    match assemble_from(&window, round, picks.clone(), assembler, allowance, batches) {
+        Err(error) if error.kind() == ErrorKind::Checksum && round.window.falls_back_from(&window) => {
+            assemble_from(&Window::Table, round, picks, assembler, allowance, batches)
+        }
+        outcome => outcome,
+    }
+}
+
+fn assemble_from<'p, S: Space>(
+    window: &Window,
+    round: &Round<'_>,
+    picks: impl Iterator<Item = Result<Picks<'p>>> + Clone,
+    assembler: &mut dyn Assembler<S>,
+    allowance: &mut Allowance<'_>,
+    batches: &mut VecDeque<Batch<S>>,
+) -> Result<()> {
+    let source = round.source;
     let access = if matches!(window, Window::Table) { Access::Scatter } else { Access::Copy };
     let mut fetch = source.fetch(access, Reuse::Again).threads(round.threads);
     let outcome = fetch.confirmed(|fetch| {

@@ -72,6 +72,9 @@ pub(in crate::loader) struct Pace {
 pub(in crate::loader) enum Holding {
     /// Nothing: rows come straight from the table, which leans on the page cache.
     Nothing,
+    /// The same, until a device can pull the rows from there.
+    #[cfg(feature = "cuda")]
+    Seals(super::pulled::Pulled),
     /// The pieces in use, which are read ahead and let go once used.
     Pieces(Slots),
     /// All the rows, from their first use on.
@@ -187,7 +190,7 @@ impl Planning<'_> {
         let (holding, demand) = match resident_bytes {
             Some(fixed) => (Holding::Everything, Demand { fixed: fixed + base.fixed, ..base }),
             None if can_scatter && (state.shuffle == Shuffle::Full || (is_full && has_large_rows)) => {
-                (Holding::Nothing, base)
+                self.leaning_on_the_cache()
             }
             None if can_scatter && source.prefers_mappings && (is_full || (fits && !sends_chunks)) => {
                 (Holding::Nothing, base)
@@ -204,6 +207,19 @@ impl Planning<'_> {
         let paced = || Ok(Chunks::even(source.rows, source.sizes.weight / source.rows, BYTES_IN_FLIGHT));
         let scheme = if state.shuffle == Shuffle::None { scheme(&paced) } else { scheme(&|| Ok(cut()?.chunks)) };
         Ok((scheme?, holding, demand))
+    }
+
+    fn leaning_on_the_cache(&self) -> (Holding, Demand) {
+        #[cfg(feature = "cuda")]
+        if self.pace.is_for_device
+            && self.source.transform.is_none()
+            && let Some(pulled) = super::pulled::Pulled::of(self.source)
+            && pulled.bytes().saturating_add(self.base.least()) <= self.options.memory_budget as u64 / 2
+        {
+            let demand = Demand { fixed: pulled.bytes(), ..self.base };
+            return (Holding::Seals(pulled), demand);
+        }
+        (Holding::Nothing, self.base)
     }
 
     fn demand_of_slots(&self, cut: &Cut) -> Demand {
@@ -263,13 +279,14 @@ impl Planning<'_> {
     fn wishes(&self, holding: &Holding, is_resident: bool) -> Wishes {
         let gatherers = match is_resident || matches!(holding, Holding::Pieces(Slots { is_sent: Some(_), .. })) {
             true => cores().clamp(GATHERERS_ON_A_DEVICE.0, GATHERERS_ON_A_DEVICE.1),
+            false if self.pace.is_for_device => cores().clamp(GATHERERS_ON_A_DEVICE.0, MOST_GATHERERS),
             false => cores().min(MOST_GATHERERS),
         };
         let in_flight = BYTES_IN_FLIGHT / self.state.chunk_bytes;
         let (readers, looks) = match holding {
-            Holding::Nothing => (FEWEST_READS_IN_FLIGHT, self.source.table.files() as u64),
             Holding::Pieces(_) => (in_flight.clamp(FEWEST_READS_IN_FLIGHT, MOST_READS_IN_FLIGHT), 0),
             Holding::Everything => (READERS_OF_EVERYTHING, 0),
+            _ => (FEWEST_READS_IN_FLIGHT, self.source.table.files() as u64),
         };
         Wishes {
             gatherers: self.options.threads.unwrap_or(gatherers) as u64,

@@ -57,7 +57,7 @@ fn prepare<T>(shared: &Shared, job: &GatherJob, exchange: &Exchange<T>) -> Resul
     let Shared { source, plan, window } = shared;
     shared.check_room(job.expected_bytes)?;
     if job.starts_pass {
-        source.table.start_pass();
+        window.start_pass(source);
     }
     let unread: Vec<_> = job.pieces.iter().filter(|held| held.is_unread()).cloned().collect();
     unread

@@ -45,8 +45,7 @@ impl<S: Space> Pipeline<S> {
         pipeline.spawn("resview-plan", &shared, move |shared, exchange| {
             Planner::new(shared, exchange).run(seed, epoch, position)
         })?;
-        let readers = if matches!(shared.window, Window::Table) { 0 } else { plan.readers };
-        for _ in 0..readers {
+        for _ in 0..shared.window.readers(plan.readers) {
             pipeline.spawn("resview-read", &shared, read)?;
         }
         let assemblers = (destination.open)(plan.idle_bytes, plan.steps_per_job);

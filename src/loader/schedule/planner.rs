@@ -7,7 +7,7 @@ use super::exchange::{Await, Exchange};
 use super::job::{GatherJob, Shared};
 use crate::loader::budget::Holding;
 use crate::loader::order::{Order, Piece, Share};
-use crate::loader::window::{Held, Window};
+use crate::loader::window::Held;
 use crate::{Resource, Result};
 
 /// A piece that this job needs, or that a later one may.
@@ -131,7 +131,7 @@ impl<'a, T> Planner<'a, T> {
     /// Starts reading the new pieces of the next job, and returns all of its pieces.
     fn hold_pieces(&mut self) -> Result<Arc<[Arc<Held>]>> {
         let has_slots = self.shared.window.arena().is_some();
-        let is_warming = self.is_first_pass && matches!(self.shared.window, Window::Everything(_));
+        let is_warming = self.shared.window.loads_without_slots(self.is_first_pass);
         for index in 0..self.entries.len() {
             let entry = &self.entries[index];
             let is_settled = |held: &Arc<Held>| held.has_slot || !has_slots || entry.needed.is_empty();

@@ -3,12 +3,12 @@
 //! Only the values of large columns go to the device. Offsets, masks and narrow columns stay in a part on the host:
 //! the host needs the first two, and the copy engine is slow with small copies.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use super::held::Claim;
 use super::part::Part;
-use crate::compute::Dock;
+use crate::compute::{Dock, SealedBytes};
 use crate::cuda::{Device, DeviceSliceMut, Stream, staging_pool};
 use crate::loader::source::Source;
 use crate::resource::Pool;
@@ -20,12 +20,16 @@ use crate::{RefResourceViewMut, Result};
 /// What kernels load fastest from.
 const ALIGNMENT: usize = 256;
 
-/// What a device loader keeps for its slots from one run of the threads to the next.
+/// What a device loader keeps from one run of the threads to the next.
 #[derive(Debug)]
 pub(in crate::loader) struct Link {
     pub(in crate::loader) device: Device,
     pub(in crate::loader) pins: Pins,
     pub(in crate::loader) routes: Routes,
+    /// What a full shuffle pulls its rows from, once that is ready.
+    pub(in crate::loader) sealed: OnceLock<Arc<SealedBytes>>,
+    /// How much it has pulled.
+    pub(in crate::loader) pulled_bytes: AtomicU64,
 }
 
 pub(in crate::loader) struct DeviceSlots {

@@ -81,11 +81,26 @@ impl Everything {
         numbers.filter(|&number| self.parts[number as usize].0.get().is_none())
     }
 
+    pub(super) fn units_of_part(&self, number: u64) -> Range<u64> {
+        number << self.unit_bits..self.units.min((number + 1) << self.unit_bits)
+    }
+
+    #[cfg(feature = "cuda")]
+    pub(super) fn part_count(&self) -> u64 {
+        self.parts.len() as u64
+    }
+
+    /// For a part that was read in another way.
+    #[cfg(feature = "cuda")]
+    pub(super) fn put(&mut self, number: u64, part: Part) {
+        self.parts[number as usize].0 = part.into();
+    }
+
     #[cold]
     pub(super) fn read(&self, source: &Source, number: u64) -> Result<&Part> {
         let (part, turn) = &self.parts[number as usize];
         let _turn = turn.lock().unwrap_or_else(PoisonError::into_inner);
-        let units = number << self.unit_bits..self.units.min((number + 1) << self.unit_bits);
+        let units = self.units_of_part(number);
         let allocate = |len| RefResourceViewMut::new(Arc::new(MallocResource::zeroed_aligned(len, DIRECT_ALIGNMENT)?));
         get_or_try(part, || Part::read(source, &[units], 1, allocate))
     }

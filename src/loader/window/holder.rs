@@ -1,5 +1,6 @@
 //! The kinds of window, and filling them.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 #[cfg(feature = "cuda")]
@@ -7,6 +8,8 @@ use super::device::{DeviceSlots, Link};
 use super::everything::Everything;
 use super::held::{Claim, Held};
 use super::part::Part;
+#[cfg(feature = "cuda")]
+use super::sealing::Sealing;
 use crate::loader::budget::Plan;
 use crate::loader::source::Source;
 use crate::resource::Arena;
@@ -27,6 +30,9 @@ pub(in crate::loader) enum Window {
     DeviceSlots(Arc<Arena>, Arc<DeviceSlots>),
     /// On the host or on a device.
     Everything(Arc<Everything>),
+    /// In the table at first, and then everything: see [`for_now`](Self::for_now).
+    #[cfg(feature = "cuda")]
+    Sealing(Arc<Sealing>),
 }
 
 /// How readers best share the work at present.
@@ -50,12 +56,59 @@ impl Window {
         Ok(Self::DeviceSlots(Arena::with(slots.count, slots.bytes, allocate)?, Arc::new(device_slots)))
     }
 
+    /// The window to draw some batches from.
+    pub(in crate::loader) fn for_now(&self) -> Cow<'_, Self> {
+        #[cfg(feature = "cuda")]
+        if let Self::Sealing(sealing) = self {
+            return Cow::Owned(sealing.rows().cloned().map_or(Self::Table, Self::Everything));
+        }
+        Cow::Borrowed(self)
+    }
+
+    /// After a checksum error among batches from `drawn`: whether to make them again, since the host can say more.
+    pub(in crate::loader) fn falls_back_from(&self, _drawn: &Self) -> bool {
+        #[cfg(feature = "cuda")]
+        if let (Self::Sealing(sealing), Self::Everything(_)) = (self, _drawn) {
+            sealing.give_up();
+            return true;
+        }
+        false
+    }
+
+    /// The threads that fill it, given those that the plan allows.
+    pub(in crate::loader) fn readers(&self, allowed: usize) -> usize {
+        match self {
+            Self::Table => 0,
+            #[cfg(feature = "cuda")]
+            Self::Sealing(_) => 1,
+            _ => allowed,
+        }
+    }
+
+    /// Whether readers have work for a piece that has no slot.
+    pub(in crate::loader) fn loads_without_slots(&self, is_first_pass: bool) -> bool {
+        match self {
+            Self::Everything(_) => is_first_pass,
+            #[cfg(feature = "cuda")]
+            Self::Sealing(_) => true,
+            _ => false,
+        }
+    }
+
+    pub(in crate::loader) fn start_pass(&self, source: &Source) {
+        source.table.start_pass();
+        #[cfg(feature = "cuda")]
+        if let Self::DeviceSlots(_, slots) = self {
+            slots.pins().ask_again();
+        }
+    }
+
     pub(in crate::loader) fn arena(&self) -> Option<&Arc<Arena>> {
         match self {
             Self::Slots(arena) => Some(arena),
             #[cfg(feature = "cuda")]
             Self::DeviceSlots(arena, _) => Some(arena),
-            Self::Table | Self::Everything(_) => None,
+            _ => None,
         }
     }
 
@@ -65,7 +118,7 @@ impl Window {
             #[cfg(feature = "cuda")]
             Self::DeviceSlots(arena, _) => std::slice::from_ref(arena.memory()),
             Self::Everything(everything) => &everything.device_memory,
-            Self::Table | Self::Slots(_) => &[],
+            _ => &[],
         }
     }
 
@@ -101,6 +154,8 @@ impl Window {
                     slots.load(source, claims);
                 }
             }
+            #[cfg(feature = "cuda")]
+            Self::Sealing(sealing) => sealing.advance(source, may_go_on),
             Self::Everything(everything) => {
                 let unread = pieces.iter().flat_map(|held| everything.unread(cadence.units_of(held.piece.rows())));
                 let _ = unread.take_while(|_| may_go_on()).try_for_each(|part| everything.read(source, part).map(drop));

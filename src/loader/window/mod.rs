@@ -7,6 +7,8 @@ mod everything;
 mod held;
 mod holder;
 mod part;
+#[cfg(feature = "cuda")]
+mod sealing;
 
 #[cfg(feature = "cuda")]
 pub(super) use device::Link;
@@ -16,3 +18,5 @@ pub(super) use held::Held;
 pub(super) use holder::{LoadPace, Window};
 #[cfg(feature = "cuda")]
 pub(super) use part::Part;
+#[cfg(feature = "cuda")]
+pub(super) use sealing::Sealing;

@@ -2,39 +2,7 @@
 //
 // The lists lie in pinned host memory, so a launch needs no copy before it, and does not wait behind others on the bus.
 
-#include "common.cuh"
-
-// `Move` in moves.rs: two addresses of 56 bits, each under one byte of a 16-bit length.
-struct alignas(16) Move {
-    u64 from, to;
-};
-
-constexpr u64 ADDRESS_MASK = (u64(1) << 56) - 1;
-
-// Both addresses leave the same remainder when divided by the size of `T`.
-template <typename T>
-DEVICE void copy_range(const u8* __restrict__ from, u8* __restrict__ to, u32 len) {
-    constexpr u32 IN_FLIGHT = 8;
-    const u32 head = min(len, u32(-u64(to) % sizeof(T)));
-    const u32 words = (len - head) / sizeof(T);
-    const u32 tail = head + words * sizeof(T);
-    if (lane() < head) to[lane()] = from[lane()];
-    if (tail + lane() < len) to[tail + lane()] = from[tail + lane()];
-    const T* source = reinterpret_cast<const T*>(from + head);
-    T* target = reinterpret_cast<T*>(to + head);
-#pragma unroll 1
-    for (u32 first = lane(); first < words; first += 32 * IN_FLIGHT) {
-        T loaded[IN_FLIGHT] = {};
-#pragma unroll
-        for (u32 i = 0; i < IN_FLIGHT; ++i) {
-            if (first + 32 * i < words) loaded[i] = source[first + 32 * i];
-        }
-#pragma unroll
-        for (u32 i = 0; i < IN_FLIGHT; ++i) {
-            if (first + 32 * i < words) target[first + 32 * i] = loaded[i];
-        }
-    }
-}
+#include "moves.cuh"
 
 // A block takes `per_block` moves, at most `THREADS`.
 KERNEL void move_ranges(const Move* moves, u64 count, u32 per_block) {
@@ -45,19 +13,7 @@ KERNEL void move_ranges(const Move* moves, u64 count, u32 per_block) {
     __syncthreads();
     for (u32 index = warp(); index < own_count; index += WARPS) {
         const Move move = own[index];
-        const u32 len = (move.from >> 56) | (move.to >> 56) << 8;
-        const u8* from = reinterpret_cast<const u8*>(move.from & ADDRESS_MASK);
-        u8* to = reinterpret_cast<u8*>(move.to & ADDRESS_MASK);
-        const u32 apart = move.from ^ move.to;
-        if (apart % 16 == 0) {
-            copy_range<uint4>(from, to, len);
-        } else if (apart % 4 == 0) {
-            copy_range<u32>(from, to, len);
-        } else if (apart % 2 == 0) {
-            copy_range<u16>(from, to, len);
-        } else {
-            copy_range<u8>(from, to, len);
-        }
+        copy_range(reinterpret_cast<const u8*>(move.from()), reinterpret_cast<u8*>(move.to()), move.len());
     }
 }
 
