@@ -110,7 +110,7 @@ fn a_full_shuffle_that_is_pulled_gives_the_hosts_batches() {
         (&one_file, full(100)),
         (&some_rows, full(64).rank(1, 3).convert("x", DType::F32, Scaling::new(0.5, 1.0))),
         (&many_files, full(50).pad("lists", Padding::truncating(1700).fill(7))),
-        (&many_files, full(50).columns(["lists"]).token_windows("lists", 2049, 2048)),
+        (&many_files, full(50).pin_cache(1 << 30).columns(["lists"]).token_windows("lists", 2049, 2048)),
     ];
     for (number, (dataset, form)) in forms.iter().enumerate() {
         let expected = epoch(&mut Loader::new(dataset, form).unwrap());

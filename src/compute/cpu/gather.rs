@@ -1,9 +1,9 @@
 //! Moving bytes: gathers, fills and strided copies.
 
-use super::simd::prefetch;
 use super::{Cpu, JOB_BYTES};
 use crate::compute::backend::{FixedRows, Indices, Spans, index_error, span_error};
 use crate::compute::strided::{Axis, StridedCopy};
+use crate::sys::prefetch;
 use crate::{Host, Result};
 
 /// How many rows ahead to ask for, so that their cache misses overlap.

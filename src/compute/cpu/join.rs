@@ -36,7 +36,7 @@ fn join_short<'a, const USUAL: usize>(sources: impl Iterator<Item = &'a [u8]>, m
 fn join_long<'a>(sources: impl Iterator<Item = &'a [u8]> + Clone, mean_bytes: usize, mut out: &mut [u8]) {
     let request = |source: &[u8]| {
         let head = &source[..source.len().min(PREFETCHED_PER_SOURCE)];
-        head.iter().step_by(CACHE_LINE).chain(head.last()).for_each(prefetch);
+        head.iter().step_by(CACHE_LINE).chain(head.last()).for_each(|byte| prefetch(byte));
     };
     let mut later = sources.clone();
     later.by_ref().take((PREFETCH_AHEAD_BYTES / mean_bytes.max(CACHE_LINE)).max(1)).for_each(request);

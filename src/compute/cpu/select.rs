@@ -3,10 +3,11 @@
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use super::simd::{SLACK, prefetch};
+use super::simd::SLACK;
 use super::{Cpu, Simd};
 use crate::compute::backend::{Items, Stencil, Target};
 use crate::compute::predicate::{STACK_DEPTH, Term};
+use crate::sys::prefetch;
 use crate::{Host, RefResourceViewMut, Result};
 
 /// Elements marked at a time: few enough to be in the first-level cache when they are copied.
