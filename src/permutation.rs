@@ -41,19 +41,55 @@ impl Permutation {
     /// The value at `index`, which is below `len`.
     #[inline]
     pub(crate) fn at(&self, index: u64) -> u64 {
-        Self::at_each([self], [index])[0]
+        self.at_each([index])[0]
     }
 
-    /// [`at`](Self::at) for several permutations. One is a long chain of dependent steps, and these overlap.
+    /// [`at`](Self::at) for several indices. One is a long chain of dependent steps, and these overlap.
     #[inline(always)]
-    pub(crate) fn at_each<const N: usize>(permutations: [&Self; N], indices: [u64; N]) -> [u64; N] {
-        let mut values = Self::encrypt_each(permutations, indices);
-        for (permutation, value) in permutations.into_iter().zip(&mut values) {
-            while *value >= permutation.len {
-                [*value] = Self::encrypt_each([permutation], [*value]);
+    pub(crate) fn at_each<const N: usize>(&self, indices: [u64; N]) -> [u64; N] {
+        let mut values = self.encrypt_each(indices);
+        for value in &mut values {
+            while *value >= self.len {
+                [*value] = self.encrypt_each([*value]);
             }
         }
         values
+    }
+
+    /// Every value, in the order of the indices. `len` is at most 2^16.
+    ///
+    /// The halves are so short then that each round's function is a small table, which is several times faster.
+    pub(crate) fn tabulate(&self) -> Box<[u16]> {
+        assert!(self.len <= 1 << u16::BITS, "a permutation of {} is too long to tabulate", self.len);
+        let high_len = self.high_len as usize;
+        let mut rounds = [[[0u8; 256]; 2]; DOUBLE_ROUNDS as usize];
+        for ([low_changes, high_changes], round) in rounds.iter_mut().zip(0..) {
+            (0..high_len).for_each(|high| low_changes[high] = self.low_change(round, high as u64) as u8);
+            (0..1 << self.low_bits).for_each(|low| high_changes[low] = self.high_change(round, low as u64) as u8);
+        }
+        let mut remainders = [0u8; 512];
+        remainders[..2 * high_len].iter_mut().zip((0..high_len).cycle()).for_each(|(entry, high)| *entry = high as u8);
+
+        let mut values = vec![0u16; high_len << self.low_bits];
+        for (values, first_high) in values.chunks_exact_mut(1 << self.low_bits).zip(0..=u8::MAX) {
+            for (value, mut low) in values.iter_mut().zip(0..=u8::MAX) {
+                let mut high = first_high;
+                for [low_changes, high_changes] in &rounds {
+                    low ^= low_changes[usize::from(high)];
+                    high = remainders[usize::from(high) + usize::from(high_changes[usize::from(low)])];
+                }
+                *value = u16::from(high) << self.low_bits | u16::from(low);
+            }
+        }
+        // Walking a cycle reads only entries past `len`, which stay as they are.
+        let (kept, beyond) = values.split_at_mut(self.len as usize);
+        for value in kept.iter_mut().filter(|_| !beyond.is_empty()) {
+            while u64::from(*value) >= self.len {
+                *value = beyond[usize::from(*value) - self.len as usize];
+            }
+        }
+        values.truncate(self.len as usize);
+        values.into()
     }
 
     /// The index whose value is `value`, which is below `len`.
@@ -66,18 +102,18 @@ impl Permutation {
     }
 
     #[inline(always)]
-    fn encrypt_each<const N: usize>(permutations: [&Self; N], values: [u64; N]) -> [u64; N] {
-        let mut halves: [_; N] = std::array::from_fn(|index| permutations[index].halves(values[index]));
+    fn encrypt_each<const N: usize>(&self, values: [u64; N]) -> [u64; N] {
+        let mut halves = values.map(|value| self.halves(value));
         for round in 0..DOUBLE_ROUNDS {
-            for (permutation, (low, high)) in permutations.iter().zip(&mut halves) {
-                *low ^= permutation.low_change(round, *high);
+            for (low, high) in &mut halves {
+                *low ^= self.low_change(round, *high);
             }
-            for (permutation, (low, high)) in permutations.iter().zip(&mut halves) {
-                let sum = *high + permutation.high_change(round, *low);
-                *high = sum.min(sum.wrapping_sub(permutation.high_len));
+            for (low, high) in &mut halves {
+                let sum = *high + self.high_change(round, *low);
+                *high = sum.min(sum.wrapping_sub(self.high_len));
             }
         }
-        std::array::from_fn(|index| halves[index].1 << permutations[index].low_bits | halves[index].0)
+        halves.map(|(low, high)| high << self.low_bits | low)
     }
 
     fn decrypt(&self, value: u64) -> u64 {
@@ -122,6 +158,15 @@ mod tests {
             let mut values: Vec<u64> = (0..len).map(|index| permutation.at(index)).collect();
             values.sort_unstable();
             assert!(values.into_iter().eq(0..len), "length {len}");
+        }
+    }
+
+    #[test]
+    fn the_table_equals_the_network() {
+        for len in (1..300).chain([4095, 4096, 4097, 32_769, 65_535, 65_536]) {
+            let permutation = Permutation::new(len, derive_key(7, len));
+            let table = permutation.tabulate().into_iter().map(u64::from);
+            assert!(table.eq((0..len).map(|index| permutation.at(index))), "length {len}");
         }
     }
 

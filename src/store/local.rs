@@ -26,13 +26,13 @@ pub(crate) struct LocalStore {
     mode: IoMode,
     /// The size of all the files; 0 for a lone file, which knows its own.
     dataset_bytes: u64,
-    /// What passes over the data have not found in the page cache.
-    cold_bytes: Arc<AtomicU64>,
+    /// What passes over the data have read.
+    passed_bytes: Arc<AtomicU64>,
 }
 
 impl LocalStore {
     pub(crate) fn new(mode: IoMode, dataset_bytes: u64) -> Self {
-        Self { mode, dataset_bytes, cold_bytes: Arc::default() }
+        Self { mode, dataset_bytes, passed_bytes: Arc::default() }
     }
 }
 
@@ -80,11 +80,14 @@ impl Object for LocalFile {
         let is_large = sample.end - sample.start >= SMALLEST_DIRECT_READ;
         match self.store.mode {
             IoMode::Direct => DIRECT,
-            IoMode::Auto if reuse == Reuse::Once && is_large => match self.is_in_page_cache(sample) {
-                true => Route { is_cached: true, ..Route::BUFFERED },
-                false if self.should_warm_cache(bytes) || self.direct().is_none() => Route::BUFFERED,
-                false => DIRECT,
-            },
+            IoMode::Auto if reuse == Reuse::Once && is_large => {
+                let should_warm_cache = self.should_warm_cache(bytes);
+                match self.is_in_page_cache(sample) {
+                    true => Route { is_cached: true, ..Route::BUFFERED },
+                    false if should_warm_cache || self.direct().is_none() => Route::BUFFERED,
+                    false => DIRECT,
+                }
+            }
             IoMode::Auto | IoMode::Mmap | IoMode::Read => Route::BUFFERED,
         }
     }
@@ -135,12 +138,12 @@ impl LocalFile {
             && !sys::read_would_wait(&self.file, span.start.midpoint(span.end))
     }
 
-    /// Direct reads never fill the page cache. Once they have covered the dataset it is being read again, and if it
+    /// Direct reads never fill the page cache. Once passes have covered the dataset it is being read again, and if it
     /// fits in memory, caching it pays.
     fn should_warm_cache(&self, bytes: u64) -> bool {
         let dataset_bytes = self.store.dataset_bytes.max(self.len());
         // Half a pass of slack, since reads of small chunks overlap at their edges.
-        let is_reread = self.store.cold_bytes.fetch_add(bytes, Relaxed) > dataset_bytes + dataset_bytes / 2;
+        let is_reread = self.store.passed_bytes.fetch_add(bytes, Relaxed) > dataset_bytes + dataset_bytes / 2;
         is_reread && dataset_bytes <= sys::memory_bytes() / 2
     }
 }

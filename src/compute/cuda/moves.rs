@@ -6,9 +6,9 @@ use std::sync::Arc;
 use bytemuck::{Pod, Zeroable};
 
 use super::context::{Context, Kernel, Module};
-use crate::compute::{Ids, boundary_words};
 use super::list::{MOVE_BYTES, Move, PinnedList, move_of};
 use super::seals::{Pulls, SealedBytes};
+use crate::compute::{Ids, boundary_words};
 use crate::cuda::{Device, Stream, check, sys};
 use crate::error::ensure;
 use crate::{Location, RefResourceView, RefResourceViewMut, Resource, Result};
@@ -253,11 +253,13 @@ impl Moves {
 
 #[inline(always)]
 fn push(moves: &mut Vec<Move>, mut from: Range<usize>, mut to: usize) {
-    while !from.is_empty() {
-        let len = from.len().min(MOVE_BYTES);
-        moves.push(move_of(from.start, to, len));
-        from.start += len;
-        to += len;
+    while from.len() > MOVE_BYTES {
+        moves.push(move_of(from.start, to, MOVE_BYTES));
+        from.start += MOVE_BYTES;
+        to += MOVE_BYTES;
+    }
+    if !from.is_empty() {
+        moves.push(move_of(from.start, to, from.len()));
     }
 }
 

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use super::padding;
-use crate::compute::{Cpu, Ids, Scaling};
+use crate::compute::{Cpu, Ids, Scaling, join};
 use crate::loader::selection::{Choice, Padded, Selection};
-use crate::loader::window::Draw;
+use crate::loader::window::{Draw, Flat, Receive};
 use crate::table::{Extent, Fetch, IdsFrom, Located, PRESENT, Visit, repeated};
 use crate::{Array, Batch, Bool, Column, DType, Element, RefResourceView, RefResourceViewMut, Result, Space};
 
@@ -34,6 +34,11 @@ pub(super) trait Target {
         self.place(staged)
     }
 
+    /// As [`values`](Self::values), for extents of `len` bytes that are all in the window.
+    fn flat_values<'e>(&mut self, len: usize, extents: impl Flat<'e>) -> Result<RefResourceView<u8, Self::Space>> {
+        gather_on_host(self, len, extents)
+    }
+
     /// The boundaries of packed rows, end to end.
     fn boundaries(&mut self, extents: &[Extent<'_>], fetch: &mut Fetch<'_>) -> Result<Self::Boundaries>;
 
@@ -50,6 +55,21 @@ pub(super) trait Target {
     fn filler_on_device(&mut self, _index: usize, _filler: &[u8]) -> Result<Extent<'static>> {
         unreachable!("only a device's window has values on a device")
     }
+}
+
+/// The extents are all held on the host.
+pub(super) fn gather_on_host<'e, T: Target + ?Sized>(
+    target: &mut T,
+    len: usize,
+    extents: impl Flat<'e>,
+) -> Result<RefResourceView<u8, T::Space>> {
+    let mut staged = target.stage(len)?;
+    let held = |extent| match extent {
+        Extent::Held(bytes) => bytes,
+        _ => unreachable!("only a device gathers what lies on it"),
+    };
+    join(extents.map(held), &mut staged);
+    target.place(staged.freeze())
 }
 
 pub(super) fn assemble<T: Target>(
@@ -95,6 +115,21 @@ impl<'a, T: Target> Visit<'a> for Assembly<'_, T> {
             None => self.add_packed(index, located, fetch),
         };
         added.map_err(|error| error.in_column(choice.field.name()))
+    }
+}
+
+impl<T: Target> Receive for Assembly<'_, T> {
+    fn takes_flat(&self, index: usize) -> bool {
+        self.selection.columns[index].ids.is_none()
+    }
+
+    fn flat<'e>(&mut self, index: usize, len: usize, extents: impl Flat<'e>) -> Result<()> {
+        let choice = &self.selection.columns[index];
+        let add = || {
+            let values = choice.field.values_over(self.target.flat_values(len, extents)?, self.rows.len())?;
+            self.add(choice, Column::from_parts(values, Vec::new(), vec![None], choice.logical_type.clone()))
+        };
+        add().map_err(|error| error.in_column(choice.field.name()))
     }
 }
 

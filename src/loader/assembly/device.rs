@@ -8,7 +8,7 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
-use super::columns::{Target, assemble};
+use super::columns::{Target, assemble, gather_on_host};
 use super::destination::{Assembler, Assemblers, Destination};
 use super::outputs::Outputs;
 use super::resident;
@@ -18,7 +18,7 @@ use crate::loader::budget::{Allowance, Pace, Side};
 use crate::loader::options::LoaderOptions;
 use crate::loader::selection::Selection;
 use crate::loader::source::Source;
-use crate::loader::window::{Draw, Link};
+use crate::loader::window::{Draw, Flat, Link};
 use crate::resource::Pool;
 use crate::table::{Extent, Fetch, bytes_in};
 use crate::upload::{Pins, Routes};
@@ -155,6 +155,11 @@ impl DeviceTarget<'_, '_> {
         self.allowance.charge(Side::Device, len)?;
         self.assembler.moves.start(self.assembler.outputs.take(len)?)
     }
+
+    fn push_staged(&mut self, staged: RefResourceView<u8>) {
+        self.assembler.link.routes.count_staged(staged.len());
+        self.assembler.moves.push_buffer(staged);
+    }
 }
 
 impl Target for DeviceTarget<'_, '_> {
@@ -167,8 +172,7 @@ impl Target for DeviceTarget<'_, '_> {
 
     fn place(&mut self, staged: RefResourceView<u8>) -> Result<RefResourceView<u8, Device>> {
         let placed = self.start(staged.len())?;
-        self.assembler.link.routes.count_staged(staged.len());
-        self.assembler.moves.push_buffer(staged);
+        self.push_staged(staged);
         Ok(placed)
     }
 
@@ -190,9 +194,27 @@ impl Target for DeviceTarget<'_, '_> {
                 // Rows whose piece found no slot.
                 _ => {
                     let staged = fetch.buffer(std::slice::from_ref(extent), &mut |len| self.stage(len))?;
-                    self.assembler.link.routes.count_staged(staged.len());
-                    self.assembler.moves.push_buffer(staged);
+                    self.push_staged(staged);
                 }
+            }
+        }
+        Ok(values)
+    }
+
+    fn flat_values<'e>(&mut self, len: usize, extents: impl Flat<'e>) -> Result<RefResourceView<u8, Device>> {
+        if !extents.clone().any(|extent| extent.is_on_device()) {
+            return gather_on_host(self, len, extents);
+        }
+        let values = self.start(len)?;
+        for extent in extents {
+            match extent {
+                Extent::Device(range) => self.assembler.moves.push_range(range),
+                Extent::Held(bytes) => {
+                    let mut staged = self.stage(bytes.len())?;
+                    staged.copy_from_slice(bytes);
+                    self.push_staged(staged.freeze());
+                }
+                _ => unreachable!("a window's parts are in memory"),
             }
         }
         Ok(values)

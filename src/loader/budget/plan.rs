@@ -116,6 +116,8 @@ pub(in crate::loader) struct Plan {
     /// What unused batch buffers may take.
     pub(in crate::loader) idle_bytes: usize,
     pub(in crate::loader) thread_bytes: usize,
+    /// Pieces of up to these many rows keep their shuffle as a table.
+    pub(in crate::loader) most_table_rows: u64,
 }
 
 /// What a plan is made from.
@@ -150,14 +152,15 @@ impl Plan {
         let fixed = state.groups.map_or(0, |groups| Grouping::bytes(source.rows, groups.batch_rows));
         let base = Demand { fixed, ..base_demand(source, &steps) };
         let planning = Planning { source, options, state, steps, base, pace };
-        let (scheme, holding, demand) = planning.choose(resident_bytes)?;
+        let (scheme, holding, mut demand) = planning.choose(resident_bytes)?;
         let budget = options.memory_budget as u64;
         if demand.least() > budget && source.rows > 0 {
             return Err(planning.refusal(&demand, may_resize_chunks && resident_bytes.is_none()));
         }
+        let most_table_rows = planning.buy_tables(&scheme, &mut demand);
         let scheme = scheme_for(source, state, scheme, &options.progress)?;
         let shares = demand.share_out(budget, planning.wishes(&holding, resident_bytes.is_some()));
-        Ok(planning.finish(scheme, holding, &demand, shares))
+        Ok(Self { most_table_rows, ..planning.finish(scheme, holding, &demand, shares) })
     }
 }
 
@@ -209,6 +212,21 @@ impl Planning<'_> {
         Ok((scheme?, holding, demand))
     }
 
+    /// Adds the tables of the pieces in use to the demand, if they are small beside the rows and the spare budget.
+    fn buy_tables(&self, scheme: &Scheme, demand: &mut Demand) -> u64 {
+        let Scheme::Window { chunks, lanes } = scheme else { return 0 };
+        let mean_rows = self.source.rows.div_ceil(chunks.count());
+        let most_rows =
+            if matches!(chunks, Chunks::Even { .. }) { mean_rows.next_power_of_two() } else { 2 * mean_rows };
+        // A lane may be about to change pieces.
+        let bytes = 2 * u64::from(*lanes) * most_rows * size_of::<u16>() as u64;
+        if bytes > (self.options.memory_budget as u64).saturating_sub(demand.least()) / 8 {
+            return 0;
+        }
+        demand.fixed += bytes;
+        most_rows
+    }
+
     fn leaning_on_the_cache(&self) -> (Holding, Demand) {
         #[cfg(feature = "cuda")]
         if self.pace.is_for_device
@@ -216,7 +234,7 @@ impl Planning<'_> {
             && let Some(pulled) = super::pulled::Pulled::of(self.source)
             && pulled.bytes().saturating_add(self.base.least()) <= self.options.memory_budget as u64 / 2
         {
-            let demand = Demand { fixed: pulled.bytes(), ..self.base };
+            let demand = Demand { fixed: self.base.fixed + pulled.bytes(), ..self.base };
             return (Holding::Seals(pulled), demand);
         }
         (Holding::Nothing, self.base)
@@ -325,6 +343,7 @@ impl Planning<'_> {
             ready_bytes: shares.ready as usize,
             idle_bytes: shares.ready.saturating_add(job_bytes) as usize,
             thread_bytes: demand.thread as usize,
+            most_table_rows: 0,
         }
     }
 

@@ -17,7 +17,7 @@ impl Chunks {
         Self::Even { rows, rows_per_chunk: (cap / row_bytes.max(1)).clamp(1, rows.max(1)) }
     }
 
-    pub(super) fn count(&self) -> u64 {
+    pub(in crate::loader) fn count(&self) -> u64 {
         match self {
             Self::Even { rows, rows_per_chunk } => rows.div_ceil(*rows_per_chunk),
             Self::Listed(starts) => starts.len() as u64 - 1,

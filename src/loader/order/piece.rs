@@ -30,18 +30,23 @@ impl Piece {
         self.first_row + self.shuffle.as_ref().map_or(index, |shuffle| shuffle.at(index))
     }
 
-    pub(in crate::loader) const ROWS_AT_ONCE: usize = 4;
-
-    /// The rows at up to [`ROWS_AT_ONCE`](Self::ROWS_AT_ONCE) places, each with its piece, and then zeros.
-    #[inline(always)]
-    pub(in crate::loader) fn rows_at(picks: &[(&impl AsRef<Self>, u64)]) -> [u64; Self::ROWS_AT_ONCE] {
-        if let Some(picks) = picks.first_chunk::<{ Self::ROWS_AT_ONCE }>() {
-            let pieces = picks.map(|(piece, _)| piece.as_ref());
-            if let [Some(a), Some(b), Some(c), Some(d)] = pieces.map(|piece| piece.shuffle.as_ref()) {
-                let shuffled = Permutation::at_each([a, b, c, d], from_fn(|n| picks[n].1 - pieces[n].places.start));
-                return from_fn(|n| pieces[n].first_row + shuffled[n]);
-            }
+    /// Appends the rows at some of its places.
+    #[inline]
+    pub(in crate::loader) fn push_rows(&self, mut places: Range<u64>, rows: &mut Vec<u64>) {
+        const AT_ONCE: usize = 4;
+        while let Some(shuffle) = &self.shuffle
+            && places.end - places.start >= AT_ONCE as u64
+        {
+            let indices: [u64; AT_ONCE] = from_fn(|number| places.start - self.places.start + number as u64);
+            rows.extend(shuffle.at_each(indices).map(|index| self.first_row + index));
+            places.start += AT_ONCE as u64;
         }
-        from_fn(|n| picks.get(n).map_or(0, |(piece, place)| piece.as_ref().row_at(*place)))
+        rows.extend(places.map(|place| self.row_at(place)));
+    }
+
+    /// For each place, its row counted from the first. `None` if the piece is in order, or has over `most_rows`.
+    pub(in crate::loader) fn table(&self, most_rows: u64) -> Option<Box<[u16]>> {
+        let is_short = self.places.end - self.places.start <= most_rows.min(1 << u16::BITS);
+        self.shuffle.as_ref().filter(|_| is_short).map(Permutation::tabulate)
     }
 }

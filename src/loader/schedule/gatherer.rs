@@ -80,7 +80,7 @@ fn make_batches<S: Space, T>(
     let steps = &plan.steps;
     let picks = (first..job.steps).map(|step| {
         exchange.check_running()?;
-        Picks::of_step(steps, &job.order, &job.pieces, steps.advance(job.position, step))
+        Picks::of_step(plan, &job.order, &job.pieces, steps.advance(job.position, step))
     });
     // A job with a transform has one step.
     let labels = [job.epoch, job.position, steps.rank];

@@ -1,14 +1,15 @@
 //! Finding the rows of a step in the window.
 
+use std::iter::repeat_n;
 use std::sync::Arc;
 
 use super::held::Held;
 use super::holder::Window;
 use super::part::Part;
 use crate::compute::join;
-use crate::loader::budget::{Allowance, Side};
+use crate::loader::budget::{Allowance, Plan, Side};
 use crate::loader::bundle::{Bundle, MOST_BUNDLE_BYTES};
-use crate::loader::order::{Order, Piece, Steps};
+use crate::loader::order::Order;
 use crate::loader::source::Source;
 use crate::resource::list_for;
 use crate::store::Reuse;
@@ -20,8 +21,8 @@ const BUFFERS_PER_READ: u64 = 16 << 10;
 
 /// The rows of one batch.
 pub(in crate::loader) struct Picks<'a> {
-    /// The piece and the place of each row; empty where the caller chose the rows.
-    places: Vec<(&'a Held, u64)>,
+    /// Pieces, each with how many of the next rows are its; empty where the caller chose the rows.
+    runs: Vec<(&'a Held, usize)>,
     pub(in crate::loader) rows: Vec<u64>,
     /// Empty unless the batch is padded.
     pub(in crate::loader) repeated: Vec<Bool>,
@@ -30,13 +31,15 @@ pub(in crate::loader) struct Picks<'a> {
 impl<'a> Picks<'a> {
     /// The step at `position`. `pieces` cover its places, in rising order.
     pub(in crate::loader) fn of_step(
-        steps: &Steps,
+        plan: &Plan,
         order: &Order,
         pieces: &'a [Arc<Held>],
         position: u64,
     ) -> Result<Self> {
-        let share = steps.share_at(position);
-        let mut places: Vec<(&Held, u64)> = list_for((share.part.end - share.part.start) as usize)?;
+        let share = plan.steps.share_at(position);
+        let count = (share.part.end - share.part.start) as usize;
+        let mut runs = list_for(count.min(2 * pieces.len()))?;
+        let mut rows = list_for(count)?;
         let mut ahead = pieces;
         order.for_each_run(&share, |mut run| {
             while !run.is_empty() {
@@ -45,29 +48,42 @@ impl<'a> Picks<'a> {
                 }
                 let held = &*ahead[0];
                 let end = held.piece.places.end.min(run.end);
-                places.extend((run.start..end).map(|place| (held, place)));
+                held.push_rows(run.start..end, plan.most_table_rows, &mut rows);
+                runs.push((held, (end - run.start) as usize));
                 run.start = end;
             }
         });
-        let mut repeated = Vec::new();
-        if let Some(slots) = steps.padding(&share) {
-            let mut padded = (list_for(slots.size_hint().0)?, list_for(slots.size_hint().0)?);
-            padded.extend(slots.map(|(index, is_repeat)| (places[index], Bool::from(is_repeat))));
-            (places, repeated) = padded;
+        let picks = Self { runs, rows, repeated: Vec::new() };
+        match plan.steps.padding(&share) {
+            Some(slots) => picks.padded(slots),
+            None => Ok(picks),
         }
-        let mut rows: Vec<u64> = list_for(places.len() + Piece::ROWS_AT_ONCE)?;
-        for group in places.chunks(Piece::ROWS_AT_ONCE) {
-            rows.extend_from_slice(&Piece::rows_at(group));
+    }
+
+    /// Each slot has the index of its row among these, and whether it is a repeat.
+    fn padded(&self, slots: impl Iterator<Item = (usize, bool)>) -> Result<Self> {
+        let pieces: Vec<&Held> = self.runs.iter().flat_map(|&(held, count)| repeat_n(held, count)).collect();
+        let count = slots.size_hint().0;
+        let mut padded = Self { runs: list_for(count)?, rows: list_for(count)?, repeated: list_for(count)? };
+        for (index, is_repeat) in slots {
+            padded.runs.push((pieces[index], 1));
+            padded.rows.push(self.rows[index]);
+            padded.repeated.push(is_repeat.into());
         }
-        rows.truncate(places.len());
-        Ok(Self { places, rows, repeated })
+        Ok(padded)
+    }
+
+    /// Each run's piece and rows.
+    fn by_piece(&self) -> impl Iterator<Item = (&'a Held, &[u64])> {
+        let mut rest = &self.rows[..];
+        self.runs.iter().map(move |&(held, count)| (held, rest.split_off(..count).expect("the runs cover the rows")))
     }
 
     /// Rows that the caller chose, for a window that has no slots.
     pub(in crate::loader) fn of_rows(chosen: &[u64]) -> Result<Self> {
         let mut rows = list_for(chosen.len())?;
         rows.extend_from_slice(chosen);
-        Ok(Self { places: Vec::new(), rows, repeated: Vec::new() })
+        Ok(Self { runs: Vec::new(), rows, repeated: Vec::new() })
     }
 }
 
@@ -82,15 +98,36 @@ pub(in crate::loader) struct Draw<'d, 'a> {
 
 enum Found<'a> {
     InTable(&'a dyn Table),
-    /// A token window that crosses parts has a span in each.
-    InParts(&'a [ColumnLayout], &'a [Bundle], Vec<Span<&'a Part>>),
+    InParts(InParts<'a>),
 }
 
+struct InParts<'a> {
+    columns: &'a [ColumnLayout],
+    bundles: &'a [Bundle],
+    /// A token window that crosses parts has a span in each.
+    spans: Vec<Span<&'a Part>>,
+    /// In all the spans.
+    units: usize,
+}
+
+/// Receives a draw's columns.
+pub(in crate::loader) trait Receive: for<'any> Visit<'any> {
+    /// Whether a column that has only values may come by [`flat`](Self::flat), which saves listing its extents.
+    fn takes_flat(&self, index: usize) -> bool;
+
+    /// The extents are in memory, and have `len` bytes in all.
+    fn flat<'e>(&mut self, index: usize, len: usize, extents: impl Flat<'e>) -> Result<()>;
+}
+
+pub(in crate::loader) trait Flat<'e>: ExactSizeIterator<Item = Extent<'e>> + Clone {}
+
+impl<'e, I: ExactSizeIterator<Item = Extent<'e>> + Clone> Flat<'e> for I {}
+
 impl Draw<'_, '_> {
-    pub(in crate::loader) fn locate(self, visit: &mut impl for<'any> Visit<'any>) -> Result<()> {
-        let (columns, bundles, spans) = match self.found {
+    pub(in crate::loader) fn locate(self, visit: &mut impl Receive) -> Result<()> {
+        let InParts { columns, bundles, spans, units } = match self.found {
             Found::InTable(table) => return table.locate(&runs_of(&self.picks.rows)?, self.fetch, visit),
-            Found::InParts(columns, bundles, spans) => (columns, bundles, spans),
+            Found::InParts(found) => found,
         };
         let members = bundles.iter().flat_map(|bundle| bundle.members.iter().map(move |member| (bundle, member)));
         let mut members = members.peekable();
@@ -99,8 +136,18 @@ impl Draw<'_, '_> {
         let mut values = zeros(count * size_of::<u64>())?;
         for (index, column) in columns.iter().enumerate() {
             let Some((bundle, member)) = members.next_if(|(_, member)| member.column == index) else {
-                let located = walk(column, &spans, self.fetch, &mut |len| visit.allocate(len))?;
-                visit.column(index, located, self.fetch)?;
+                let is_flat = column.field.depth == 0 && !column.field.is_nullable(0) && column.item_bytes > 0;
+                if is_flat && visit.takes_flat(index) {
+                    let buffer = column.data_buffer(0);
+                    let item_bytes = column.item_bytes;
+                    let extents = spans.iter().map(move |Span { place, items }| {
+                        place.bytes(buffer, items.start * item_bytes..items.end * item_bytes)
+                    });
+                    visit.flat(index, units.saturating_mul(item_bytes), extents)?;
+                } else {
+                    let located = walk(column, &spans, self.fetch, &mut |len| visit.allocate(len))?;
+                    visit.column(index, located, self.fetch)?;
+                }
                 continue;
             };
             let rows = &mut rows[..count * bundle.row_bytes];
@@ -144,7 +191,7 @@ impl Window {
                 }
                 (&everything.columns[..], if everything.has_bundles { &source.bundles[..] } else { &[] })
             }
-            _ if picks.places.iter().any(|(held, _)| held.has_slot) => {
+            _ if picks.runs.iter().any(|(held, _)| held.has_slot) => {
                 let per_part = (BUFFERS_PER_READ / source.buffers().max(1)).max(1);
                 loose_parts = read_loose_rows(source, picks, per_part, fetch.thread_count(), allowance)?;
                 spans = spans_in_slots(source, picks, &loose_parts, per_part)?;
@@ -158,10 +205,9 @@ impl Window {
             }
         };
         let fetch = &mut source.fetch(Access::Copy, Reuse::Once);
-        assemble(
-            Draw { picks, device_memory: self.device_memory(), found: Found::InParts(columns, bundles, spans), fetch },
-            allowance,
-        )
+        let units = picks.rows.len().saturating_mul(cadence.len as usize);
+        let found = Found::InParts(InParts { columns, bundles, spans, units });
+        assemble(Draw { picks, device_memory: self.device_memory(), found, fetch }, allowance)
     }
 }
 
@@ -174,8 +220,8 @@ fn read_loose_rows(
     allowance: &mut Allowance<'_>,
 ) -> Result<Vec<Part>> {
     let (_, cadence) = source.units();
-    let loose = picks.places.iter().zip(&picks.rows).filter(|((held, _), _)| !held.has_slot);
-    let units: Vec<_> = loose.map(|(_, &row)| cadence.units_of(row..row + 1)).collect();
+    let loose = picks.by_piece().filter(|(held, _)| !held.has_slot).flat_map(|(_, rows)| rows);
+    let units: Vec<_> = loose.map(|&row| cadence.units_of(row..row + 1)).collect();
     let mut allocate = |len| allowance.charge(Side::Host, len).and_then(|()| RefResourceViewMut::zeroed(len));
     units.chunks(per_part as usize).map(|units| Part::read(source, units, threads, &mut allocate)).collect()
 }
@@ -189,14 +235,18 @@ fn spans_in_slots<'a>(
     let (_, cadence) = source.units();
     let mut spans = list_for(picks.rows.len())?;
     let mut loose = 0;
-    for (&(held, _), row) in picks.places.iter().zip(&picks.rows) {
-        let (place, start) = if held.has_slot {
-            (held.part()?, (row - held.piece.rows().start) * cadence.stride)
+    let span = |place, start: u64| Span { place, items: start as usize..(start + cadence.len) as usize };
+    for (held, rows) in picks.by_piece() {
+        if held.has_slot {
+            let part = held.part()?;
+            let first_row = held.piece.rows().start;
+            spans.extend(rows.iter().map(|row| span(part, (row - first_row) * cadence.stride)));
         } else {
-            loose += 1;
-            (&loose_parts[((loose - 1) / per_part) as usize], (loose - 1) % per_part * cadence.len)
-        };
-        spans.push(Span { place, items: start as usize..(start + cadence.len) as usize });
+            let numbers = loose..loose + rows.len() as u64;
+            loose = numbers.end;
+            spans
+                .extend(numbers.map(|row| span(&loose_parts[(row / per_part) as usize], row % per_part * cadence.len)));
+        }
     }
     Ok(spans)
 }

@@ -1,5 +1,6 @@
 //! A piece of the order, and its rows once they are read.
 
+use std::ops::Range;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use super::part::Part;
@@ -16,19 +17,27 @@ pub(in crate::loader) struct Held {
     /// Without a slot, the rows come from elsewhere.
     pub(in crate::loader) has_slot: bool,
     part: OnceLock<Result<Part>>,
+    /// The piece's [table](Piece::table), from its first use on.
+    table: OnceLock<Option<Box<[u16]>>>,
     /// Until a thread claims the piece.
     slot: Mutex<Option<Arc<dyn Resource>>>,
 }
 
-impl AsRef<Piece> for Held {
-    fn as_ref(&self) -> &Piece {
-        &self.piece
-    }
-}
-
 impl Held {
     pub(in crate::loader) fn new(piece: Piece, slot: Option<Arc<dyn Resource>>) -> Self {
-        Self { piece, has_slot: slot.is_some(), part: OnceLock::new(), slot: Mutex::new(slot) }
+        Self { piece, has_slot: slot.is_some(), part: OnceLock::new(), table: OnceLock::new(), slot: Mutex::new(slot) }
+    }
+
+    /// Appends the rows at some of the piece's places.
+    #[inline(always)]
+    pub(super) fn push_rows(&self, places: Range<u64>, most_table_rows: u64, rows: &mut Vec<u64>) {
+        let Some(table) = self.table.get_or_init(|| self.piece.table(most_table_rows)) else {
+            return self.piece.push_rows(places, rows);
+        };
+        let first_place = self.piece.places.start;
+        let first_row = self.piece.rows().start;
+        let indices = &table[(places.start - first_place) as usize..(places.end - first_place) as usize];
+        rows.extend(indices.iter().map(|&index| first_row + u64::from(index)));
     }
 
     pub(in crate::loader) fn is_unread(&self) -> bool {

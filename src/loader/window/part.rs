@@ -111,6 +111,15 @@ impl Part {
         Ok(Self { memory: memory.freeze(), starts, _slot: None })
     }
 
+    #[inline(always)]
+    pub(super) fn bytes(&self, buffer: usize, bytes: Range<usize>) -> Extent<'_> {
+        let start = self.starts[buffer];
+        if start >= ON_DEVICE {
+            return Extent::Device(start - ON_DEVICE + bytes.start..start - ON_DEVICE + bytes.end);
+        }
+        Extent::Held(&self.memory[start + bytes.start..start + bytes.end])
+    }
+
     /// Some rows of a bundle, which lies where the values of its first column would.
     #[inline(always)]
     pub(super) fn rows_of(&self, bundle: &Bundle, first: &ColumnLayout, rows: &Range<usize>) -> &[u8] {
@@ -147,12 +156,7 @@ impl<'a> Place<'a> for &'a Part {
 
     #[inline(always)]
     fn extent(self, _column: &'a ColumnLayout, buffer: usize, bytes: Range<usize>) -> Result<Extent<'a>> {
-        let start = self.starts[buffer];
-        let bytes = start + bytes.start..start + bytes.end;
-        if start >= ON_DEVICE {
-            return Ok(Extent::Device(bytes.start - ON_DEVICE..bytes.end - ON_DEVICE));
-        }
-        Ok(Extent::Held(&self.memory[bytes]))
+        Ok(self.bytes(buffer, bytes))
     }
 
     fn name_in(self, _buffer: usize, error: Error) -> Error {
