@@ -9,7 +9,6 @@ use crate::batch::Field;
 use crate::error::err;
 use crate::file::{MAX_PAGE_ITEMS, segments_of};
 use crate::resource::list_for;
-use crate::sys::prefetch;
 use crate::{Error, RefResourceView, Result};
 
 const OFFSET_BYTES: usize = size_of::<u64>();
@@ -141,12 +140,7 @@ fn extents<'a, P: Place<'a>>(
         for Span { place, items } in group {
             let start = items.start.saturating_mul(entry_bytes);
             let end = items.end.saturating_add(extra).saturating_mul(entry_bytes);
-            let extent = place.extent(column, buffer, start..end)?;
-            // Finding the next rows hides the wait for this one's page table and first line.
-            if let Extent::Held([first, ..]) = extent {
-                prefetch(first);
-            }
-            extents.push(extent);
+            extents.push(place.extent(column, buffer, start..end)?);
         }
     }
     Ok(extents)
