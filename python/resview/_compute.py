@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from . import _native
 from ._arrays import as_array, borrowed, is_plain, on_host, staged
 from ._dataset import Dataset
+from ._dtypes import tag_of
 from ._native import DeviceArray
 from ._rows import checked, naming, native_column
 
@@ -19,9 +20,11 @@ def copy_if(values: Any, mask: Any) -> Any:
     `values` is an array, filtered along its first dimension, a `Ragged`, or a dict of them. An array on a GPU is
     filtered there, and gives a `DeviceArray`; any other gives a NumPy array.
     """
-    if is_plain(values) and is_plain(mask) and mask.dtype.kind == "b" and mask.ndim == 1 and values.ndim:
+    if is_plain(values) and is_plain(mask) and mask.dtype.kind == "b" and values.size:
         # The checks below take longer than filtering some ten thousand items.
-        return _filtered_array(values, mask)
+        quickly = _native.filter_buffer(values, tag_of(values.dtype), mask)
+        if quickly is not None:
+            return quickly
     if isinstance(values, Dataset):
         raise TypeError("copy_if filters a batch, such as ds[:]; for a dataset, call take(np.flatnonzero(mask))")
     flags = as_array(mask)

@@ -1,13 +1,14 @@
 //! `copy_if`, and taking the rows of a `Ragged`.
 
 use pyo3::prelude::*;
+use resview::DType;
 use resview::compute::{Compute, Cpu, Selection};
 use resview::cuda::{Stream, TransferOptions};
 
 use crate::column::Column;
 use crate::device::DeviceArray;
 use crate::errors::OrRaise;
-use crate::host::HostArray;
+use crate::host::{HostArray, borrow_as_it_is, dtype_of};
 use crate::output::Output;
 
 #[pyfunction]
@@ -21,6 +22,19 @@ pub fn filter_column<'py>(py: Python<'py>, column: &Column, mask: &HostArray) ->
 pub fn filter_array<'py>(py: Python<'py>, values: &HostArray, mask: &HostArray) -> PyResult<Bound<'py, PyAny>> {
     let kept = py.detach(|| Cpu::new().filter(&values.array, &Selection::mask(&mask.array.view()?)));
     Output::owned(py).array(kept.or_raise()?)
+}
+
+/// As [`filter_array`], in one call from NumPy's arrays. `None` if either needs a copy first, or they do not fit.
+#[pyfunction]
+pub fn filter_buffer<'py>(
+    values: &Bound<'py, PyAny>,
+    tag: u16,
+    mask: &Bound<'py, PyAny>,
+) -> PyResult<Option<Bound<'py, PyAny>>> {
+    let arrays = borrow_as_it_is(values, dtype_of(tag)?)?.zip(borrow_as_it_is(mask, DType::Bool)?);
+    let arrays = arrays.filter(|(values, mask)| values.shape().get(..1) == Some(mask.shape()));
+    let py = values.py();
+    arrays.map(|(values, mask)| filter_array(py, &HostArray::shared(values), &HostArray::shared(mask))).transpose()
 }
 
 #[pyfunction]

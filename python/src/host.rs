@@ -56,8 +56,7 @@ impl HostArray {
         if !buffer.is_c_contiguous() {
             return Err(PyBufferError::new_err("the buffer is not contiguous"));
         }
-        let bytes = RefResourceView::new(Arc::new(Borrowed(AssertUnwindSafe(buffer)))).or_raise()?;
-        Ok(Self::shared(Array::from_bytes(bytes, dtype_of(tag)?, &shape).or_raise()?))
+        array_over(buffer, dtype_of(tag)?, &shape).map(Self::shared).or_raise()
     }
 
     /// A NumPy view of the memory.
@@ -89,6 +88,18 @@ impl HostArray {
             _ => Err(PyErr::fetch(this.py())),
         }
     }
+}
+
+/// As [`HostArray::borrow`], in the buffer's own shape. `None` unless it is contiguous and aligned.
+pub fn borrow_as_it_is(buffer: &Bound<'_, PyAny>, dtype: DType) -> PyResult<Option<Array>> {
+    let buffer = PyUntypedBuffer::get(buffer)?;
+    let shape = buffer.shape().to_vec();
+    Ok(buffer.is_c_contiguous().then(|| array_over(buffer, dtype, &shape).ok()).flatten())
+}
+
+/// The buffer is contiguous.
+fn array_over(buffer: PyUntypedBuffer, dtype: DType, shape: &[usize]) -> resview::Result<Array> {
+    Array::from_bytes(RefResourceView::new(Arc::new(Borrowed(AssertUnwindSafe(buffer))))?, dtype, shape)
 }
 
 pub fn dtype_of(tag: u16) -> PyResult<DType> {

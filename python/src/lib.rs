@@ -27,7 +27,7 @@ mod _native {
     use crate::{
         arrow::{ArrowBatches, column_from_arrow},
         column::Column,
-        compute::{filter_array, filter_column, filter_on_device, take_rows},
+        compute::{filter_array, filter_buffer, filter_column, filter_on_device, take_rows},
         dataset::Dataset,
         device::DeviceArray,
         dlpack::import_dlpack,

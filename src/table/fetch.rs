@@ -69,7 +69,7 @@ impl<'a> Fetch<'a> {
     }
 
     /// Recycled memory of exactly this many bytes, with any contents.
-    pub(super) fn scratch(&self, len: usize) -> Result<RefResourceViewMut<u8>> {
+    pub(crate) fn scratch(&self, len: usize) -> Result<RefResourceViewMut<u8>> {
         let mut buffer = RefResourceViewMut::new(self.scratch.take(len)?)?;
         buffer.truncate(len);
         Ok(buffer)

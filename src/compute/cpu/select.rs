@@ -111,20 +111,33 @@ fn for_each_mark(marks: &[u64], mut visit: impl FnMut(usize, usize)) {
 /// The processor has the instruction set.
 #[inline(always)]
 pub(super) unsafe fn mark<V: Simd>(terms: &[Term], width: usize, stencil: &[u8], marks: &mut [u64]) -> usize {
+    // SAFETY: the caller's promise.
+    unsafe {
+        match terms {
+            [term] => test_any_width::<V>(term, width, stencil, marks),
+            _ => test_all::<V>(terms, width, stencil, marks),
+        }
+    }
+    if let Some(last) = marks.last_mut() {
+        *last &= u64::MAX >> ((stencil.len() / width).wrapping_neg() % 64);
+    }
+    let mut count = 0;
+    for bits in marks {
+        count += bits.count_ones() as usize;
+    }
+    count
+}
+
+/// # Safety
+///
+/// The processor has the instruction set.
+#[inline(always)]
+unsafe fn test_all<V: Simd>(terms: &[Term], width: usize, stencil: &[u8], marks: &mut [u64]) {
     let mut stack = [[0; BLOCK_WORDS]; STACK_DEPTH];
     let mut depth = 0;
     for term in terms {
-        let top = &mut stack[depth][..marks.len()];
         // SAFETY: the caller's promise.
-        unsafe {
-            match width {
-                1 => test::<V, 1>(term, stencil, top),
-                2 => test::<V, 2>(term, stencil, top),
-                4 => test::<V, 4>(term, stencil, top),
-                8 => test::<V, 8>(term, stencil, top),
-                _ => test::<V, 16>(term, stencil, top),
-            }
-        }
+        unsafe { test_any_width::<V>(term, width, stencil, &mut stack[depth][..marks.len()]) };
         for merge in 0..term.merges {
             let (below, above) = stack.split_at_mut(depth);
             let is_or = term.merge_is_or >> merge & 1 == 1;
@@ -136,14 +149,23 @@ pub(super) unsafe fn mark<V: Simd>(terms: &[Term], width: usize, stencil: &[u8],
         depth += 1;
     }
     marks.copy_from_slice(&stack[0][..marks.len()]);
-    if let Some(last) = marks.last_mut() {
-        *last &= u64::MAX >> ((stencil.len() / width).wrapping_neg() % 64);
+}
+
+/// # Safety
+///
+/// The processor has the instruction set.
+#[inline(always)]
+unsafe fn test_any_width<V: Simd>(term: &Term, width: usize, stencil: &[u8], marks: &mut [u64]) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        match width {
+            1 => test::<V, 1>(term, stencil, marks),
+            2 => test::<V, 2>(term, stencil, marks),
+            4 => test::<V, 4>(term, stencil, marks),
+            8 => test::<V, 8>(term, stencil, marks),
+            _ => test::<V, 16>(term, stencil, marks),
+        }
     }
-    let mut count = 0;
-    for bits in marks {
-        count += bits.count_ones() as usize;
-    }
-    count
 }
 
 /// # Safety

@@ -131,9 +131,11 @@ impl Draw<'_, '_> {
         };
         let members = bundles.iter().flat_map(|bundle| bundle.members.iter().map(move |member| (bundle, member)));
         let mut members = members.peekable();
-        let count = if bundles.is_empty() { 0 } else { spans.len() };
-        let mut rows = zeros(count * MOST_BUNDLE_BYTES)?;
-        let mut values = zeros(count * size_of::<u64>())?;
+        let count = spans.len();
+        let scratch = (!bundles.is_empty()).then(|| self.fetch.scratch(count * (MOST_BUNDLE_BYTES + size_of::<u64>())));
+        let mut scratch = scratch.transpose()?;
+        let scratch = scratch.as_deref_mut().unwrap_or_default();
+        let (rows, values) = scratch.split_at_mut(scratch.len().min(count * MOST_BUNDLE_BYTES));
         for (index, column) in columns.iter().enumerate() {
             let Some((bundle, member)) = members.next_if(|(_, member)| member.column == index) else {
                 let is_flat = column.field.depth == 0 && !column.field.is_nullable(0) && column.item_bytes > 0;
@@ -162,12 +164,6 @@ impl Draw<'_, '_> {
         }
         Ok(())
     }
-}
-
-fn zeros(len: usize) -> Result<Vec<u8>> {
-    let mut bytes = list_for(len)?;
-    bytes.resize(len, 0);
-    Ok(bytes)
 }
 
 impl Window {
