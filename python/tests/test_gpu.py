@@ -1,6 +1,7 @@
 """Run with `-m gpu` on a machine with a CUDA device, PyTorch, CuPy and JAX."""
 
 import importlib
+import json
 import os
 import re
 from itertools import islice
@@ -70,6 +71,27 @@ def test_other_tools_files_go_up_and_damage_does_not(path, tmp_path):
     damage(path, w[50])
     with pytest.raises(resview.ChecksumError):
         resview.load(path, device="cuda")
+
+
+def test_a_sharded_checkpoint_goes_up(tmp_path):
+    arrays = {f"layer{number}": random_array("u4" if number % 2 else "u1", (1000 * number, 3)) for number in range(6)}
+    holders = {name: f"model-{number % 3 + 1:05}-of-00003.safetensors" for number, name in enumerate(arrays)}
+    for shard in set(holders.values()):
+        safetensors.numpy.save_file({name: arrays[name] for name in arrays if holders[name] == shard}, tmp_path / shard)
+    index = tmp_path / "model.safetensors.index.json"
+    index.write_text(json.dumps({"weight_map": holders}))
+    for source in (tmp_path, index):
+        loaded = resview.load(source, device="cuda")
+        assert loaded.keys() == arrays.keys()
+        for name, array in loaded.items():
+            assert array.device == "cuda:0"
+            assert_same(array.numpy(), arrays[name])
+    names = ["layer4", "layer2", "layer1"]
+    tensors = resview.torch.load(tmp_path, "cuda", names=names)
+    assert list(tensors) == names
+    for name, tensor in tensors.items():
+        assert tensor.is_cuda
+        assert_same(tensor.cpu().numpy(), arrays[name])
 
 
 def test_consumers_share_the_memory(path, cupy, jnp):
