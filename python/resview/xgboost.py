@@ -7,7 +7,7 @@ import numpy as np
 import xgboost
 from numpy.typing import NDArray
 
-from ._columns import SparseIndices
+from ._columns import SparseIndices, Text
 from ._dataset import Dataset
 from ._features import Features, Layout
 from ._options import DEFAULT_BUDGET, Path, count, names
@@ -28,8 +28,9 @@ class DataIter(xgboost.DataIter):
         label, weight, base_margin, qid: The columns in those roles. A query is never split between batches, and its
             rows must have one weight. Those of an imported LIBSVM file need not be named, but for the label.
         reference: For a test set, the model or the training set's `DataIter`. Its features, their order and its codes
-            are used, and a category that it lacks is missing. Without it, XGBoost refuses another order and matches
-            categories by name, but versions 3.1 and 3.2 take a new name for its neighbour in the alphabet.
+            are used, and a category that it lacks is missing.
+        training: Says that this is the training set, whose categories set the codes. Where a feature or the label is
+            categorical, either this or a `reference` is required.
         batch_size: Rows in a batch. Default: about 64 MiB of them.
         cache_prefix: Where XGBoost keeps its own pages, as in `xgboost.DataIter`.
     """
@@ -44,6 +45,7 @@ class DataIter(xgboost.DataIter):
         base_margin: str | None = None,
         qid: str | None = None,
         reference: "DataIter | xgboost.Booster | None" = None,
+        training: bool = False,
         batch_size: int | None = None,
         cache_prefix: Path | None = None,
         on_host: bool = True,
@@ -51,10 +53,10 @@ class DataIter(xgboost.DataIter):
         super().__init__(cache_prefix=None if cache_prefix is None else str(cache_prefix), on_host=on_host)
         roles = {"label": label, "weight": weight, "base_margin": base_margin, "qid": qid}
         self._roles = {role: column for role, column in roles.items() if column is not None}
-        training = reference if isinstance(reference, DataIter) else None
+        training_set = reference if isinstance(reference, DataIter) else None
         if features is None:
             self._roles = _libsvm_roles(dataset, self._roles.values()) | self._roles
-            features = None if training is None else training._features.columns
+            features = None if training_set is None else training_set._features.columns
         columns = _feature_columns(dataset, features, self._roles.values())
         self._features: Features = Features(dataset, columns, _layout_of(reference))
         self._dataset = dataset.select(dict.fromkeys([*self._features.columns, *self._roles.values()]))
@@ -62,8 +64,11 @@ class DataIter(xgboost.DataIter):
         for name in self._roles.values():
             if not (isinstance(empty[name], np.ndarray) and empty[name].dtype.kind in "biuf"):
                 raise TypeError(f"column {name!r} is {dataset.schema[name].type}; XGBoost needs numbers")
+        if reference is None and not training:
+            _check_needs_no_codes(dataset.select(dict.fromkeys([*columns, *([label] if label else [])])))
         own_classes = None if label is None else dataset.schema[label].categories
-        self._classes: tuple[str, ...] | None = (None if training is None else training._classes) or own_classes
+        known_classes = None if training_set is None else training_set._classes
+        self._classes: tuple[str, ...] | None = known_classes or own_classes
         self._label_codes = None
         if own_classes and self._classes and own_classes != self._classes:
             codes = {name: code for code, name in enumerate(self._classes)}
@@ -131,6 +136,16 @@ class DataIter(xgboost.DataIter):
                 return row + int(others[0])
             row += len(following)
         return row
+
+
+def _check_needs_no_codes(dataset: Dataset) -> None:
+    """Left to itself, XGBoost scores a category that training lacked as the next one in the alphabet, with no error."""
+    for name, column in dataset[:0].items():
+        if isinstance(column, Text) or dataset.schema[name].categories is not None:
+            raise ValueError(
+                f"column {name!r} is categorical, so a test set must get the codes of its training set: pass "
+                "training=True for the training set, and for any other pass reference= the model or that DataIter"
+            )
 
 
 def _layout_of(reference: DataIter | xgboost.Booster | None) -> Layout | None:

@@ -133,21 +133,24 @@ def cities(path, names, kind):
 @pytest.mark.parametrize("train_kind", ["text", "category"])
 @pytest.mark.parametrize("matrix", [xgboost.QuantileDMatrix, xgboost.ExtMemQuantileDMatrix])
 def test_categories_agree_between_training_and_test(matrix, train_kind, test_kind, tmp_path):
-    def batches(name, names, kind):
+    def batches(name, names, kind, **role):
         cache = tmp_path / f"{name}-pages" if matrix is xgboost.ExtMemQuantileDMatrix else None
         return resview.xgboost.DataIter(
-            cities(tmp_path / name, names, kind), label="y", batch_size=150, cache_prefix=cache
+            cities(tmp_path / name, names, kind), label="y", batch_size=150, cache_prefix=cache, **role
         )
 
-    train = matrix(batches("train", CITIES, train_kind))
+    training_set = batches("train", CITIES, train_kind, training=True)
+    train = matrix(training_set)
     assert train.feature_types[2] == "c"
-    test = matrix(batches("test", CITIES[:1:-1], test_kind), ref=train)
+    test = matrix(batches("test", CITIES[:1:-1], test_kind, reference=training_set), ref=train)
     results = {}
     settings = {"objective": "binary:logistic", "eval_metric": "error", "nthread": 1}
     model = xgboost.train(settings, train, 5, evals=[(test, "test")], evals_result=results).save_raw()
     assert results["test"]["error"][-1] == 0
     booster = xgboost.Booster(model_file=model)
-    other = resview.xgboost.DataIter(cities(tmp_path / "other", CITIES[4:1:-1], test_kind), label="y")
+    other = resview.xgboost.DataIter(
+        cities(tmp_path / "other", CITIES[4:1:-1], test_kind), label="y", reference=booster
+    )
     assert accuracy(booster, other) == 1
     rows = {"noise.0": [0.5] * 2, "noise.1": [0.5] * 2, "city": pa.array(["日x", "日本"]).dictionary_encode()}
     assert (booster.inplace_predict(pa.table(rows)) > 0.5).tolist() == [True, False]
@@ -155,7 +158,7 @@ def test_categories_agree_between_training_and_test(matrix, train_kind, test_kin
 
 @pytest.mark.parametrize("kind", ["text", "category"])
 def test_a_new_category_is_missing(kind, tmp_path):
-    train = resview.xgboost.DataIter(cities(tmp_path / "train", CITIES, kind), label="y")
+    train = resview.xgboost.DataIter(cities(tmp_path / "train", CITIES, kind), label="y", training=True)
     booster = xgboost.Booster(model_file=trained(train).save_raw())
     test = cities(tmp_path / "test", ["basel", None, "zug", "日x", "日本"], kind).select(["y", "city", "noise"])
     empty = cities(tmp_path / "none", [None], "category")
@@ -164,6 +167,8 @@ def test_a_new_category_is_missing(kind, tmp_path):
         assert (booster.predict(matrix)[::100] > 0.5).tolist() == [True, True, False, True, False]
         del matrix
         assert accuracy(booster, resview.xgboost.DataIter(empty, label="y", reference=reference)) == 1
+    with pytest.raises(ValueError, match=r"'city' is categorical.*training=True.*reference="):
+        resview.xgboost.DataIter(test, label="y")
     with pytest.raises(ValueError, match="lack, such as 'city'"):
         resview.xgboost.DataIter(test, "noise", "y", reference=booster)
     with pytest.raises(TypeError, match="'city' is categorical in only one"):
@@ -175,7 +180,9 @@ def test_classes_take_the_codes_of_the_reference(tmp_path):
         rows = {"x": np.arange(len(classes), dtype="f4"), "y": pd.Categorical(classes, classes)}
         return resview.xgboost.DataIter(write(tmp_path / name, rows), label="y", **options)
 
-    train = batches("train", ["cat", "dog", "fox"])
+    train = batches("train", ["cat", "dog", "fox"], training=True)
+    with pytest.raises(ValueError, match="'y' is categorical"):
+        batches("unplaced", ["fox", "cat"])
     assert xgboost.QuantileDMatrix(batches("test", ["fox", "cat"], reference=train)).get_label().tolist() == [2, 0]
     with pytest.raises(ValueError, match="class that the reference lacks"):
         xgboost.QuantileDMatrix(batches("new", ["owl"], reference=train))
