@@ -82,7 +82,7 @@ test!(json, 600);
 test!(npy, 600);
 #[cfg(feature = "csv")]
 test!(times, 600);
-#[cfg(feature = "libsvm")]
+#[cfg(all(feature = "libsvm", feature = "parquet"))]
 test!(folder, 600);
 #[cfg(feature = "npy")]
 test!(sparse, 1500);

@@ -1,5 +1,6 @@
 //! CSV. With its dialect stated, the fields are those of a plain reading, wherever the text is cut into chunks.
 
+use resview::DType;
 use resview::formats::{Format, ImportOptions};
 
 use super::imported::{GZIPPED, rows_of, write};
@@ -9,6 +10,8 @@ const DETECTED: u8 = 1;
 const TABS: u8 = 2;
 const ESCAPED: u8 = 4;
 const UNQUOTED: u8 = 8;
+/// Each line is a number as a spreadsheet shows it, and is cast.
+const AMOUNTS: u8 = 16;
 
 pub fn seeds() -> Vec<Vec<u8>> {
     let rows = "1,\"two\r\nlines\",x\n,\"say \"\"hi\"\"\",5\" nail\r\n,,\n\"\",\"a,b\",\\\n".repeat(4);
@@ -25,13 +28,29 @@ pub fn seeds() -> Vec<Vec<u8>> {
         "text\tn\n\"Hi\" she said\t1\nno\t2\n",
         "0\n1.0\n\n2.5\n",
     ];
-    [stated.concat(), super::with_flags(&[DETECTED, DETECTED | TABS], &found.map(Vec::from))].concat()
+    let found = super::with_flags(&[DETECTED, DETECTED | TABS], &found.map(Vec::from));
+    let amounts = ["$1,234.50\n(7)\n7-\n-$2", "１．５\n3 €\n\u{2212}£1'000\n($ 0.25)"];
+    [stated.concat(), found, super::with_flags(&[AMOUNTS], &amounts.map(Vec::from))].concat()
 }
 
 pub fn check(input: &[u8]) -> bool {
     let Some((&flags, bytes)) = input.split_first() else { return false };
     let directory = tempfile::tempdir().unwrap();
     let options = ImportOptions::new().format(Format::Csv);
+    if flags & AMOUNTS != 0 {
+        let options = options.delimiter('\t').quotes(false).header_rows(1).decimal('.').cast("p", DType::F64);
+        let Ok(text) = str::from_utf8(bytes) else { return false };
+        let cells: Vec<&str> = text.split(['\n', '\r', '\t']).collect();
+        let table: String = cells.iter().map(|cell| format!("1\t{cell}\n")).collect();
+        let path = write(directory.path(), "a.csv", 0, format!("n\tp\n{table}").as_bytes());
+        let Some(rows) = rows_of(&path, &options) else { return false };
+        let amounts = rows.column("p").unwrap().values().view::<f64>().unwrap();
+        assert_eq!(amounts.len(), cells.len());
+        for (cell, &amount) in cells.iter().zip(amounts.iter()) {
+            assert!(plain_amount(cell).is_none_or(|plain| plain == amount), "{cell:?} became {amount}");
+        }
+        return true;
+    }
     if flags & DETECTED != 0 {
         let name = if flags & TABS == 0 { "a.csv" } else { "a.txt" };
         return rows_of(&write(directory.path(), name, flags, bytes), &options).is_some();
@@ -40,7 +59,7 @@ pub fn check(input: &[u8]) -> bool {
     let escape = if flags & ESCAPED == 0 { '"' } else { '\\' };
     let has_quotes = flags & UNQUOTED == 0;
     let options = options.delimiter(delimiter).quotes(has_quotes).escape(escape);
-    let options = options.header_rows(1).text(["*"]).keep_blank_rows(true).pad_rows(true).skip_rows(1);
+    let options = options.header_rows(1).text(["*"]).keep_blank_rows(true).pad_rows(true).skip_rows(1).skip_footer(0);
     // A header of its own keeps the input from being taken for a title, an index or another encoding.
     let header = format!("title\na{delimiter}b{delimiter}c\n");
     let path = write(directory.path(), "a.csv", flags, &[header.as_bytes(), bytes].concat());
@@ -57,6 +76,18 @@ pub fn check(input: &[u8]) -> bool {
         }
     }
     true
+}
+
+/// The digits of a cell, negated by any sign for that. `None` for one with letters, such as an exponent.
+fn plain_amount(cell: &str) -> Option<f64> {
+    let narrow = |wide: char| match wide {
+        '！'..='～' => char::from((wide as u32 - '！' as u32) as u8 + b'!'),
+        _ => wide,
+    };
+    let cell: String = cell.chars().map(narrow).collect();
+    let digits: String = cell.chars().filter(|character| matches!(character, '0'..='9' | '.')).collect();
+    let amount: f64 = digits.parse().ok().filter(|_| !cell.contains(char::is_alphabetic))?;
+    Some(if cell.contains(['-', '(', '\u{2212}']) { -amount } else { amount })
 }
 
 /// The records that are not empty lines, a character at a time.

@@ -1,5 +1,5 @@
 //! Names of files and folders, a path on each line. An import gives each file's row at most once, and a partition of
-//! floats has the values that its folders spell.
+//! floats has the values that its folders spell. Two flags choose the other things that say what a folder holds.
 
 use std::collections::HashSet;
 use std::path::{Component, Path};
@@ -7,9 +7,12 @@ use std::path::{Component, Path};
 use resview::formats::ImportOptions;
 
 use super::imported::rows_of;
+use super::{delta, parquet_footer, with_flags};
 
 const TRAIN: u8 = 1;
 const ALL: u8 = 2;
+const DELTA_LOG: u8 = 4;
+const PARQUET_FOOTER: u8 = 8;
 
 pub fn seeds() -> Vec<Vec<u8>> {
     let train = [
@@ -22,13 +25,25 @@ pub fn seeds() -> Vec<Vec<u8>> {
         "k=true/d=2020-01-02/a\nk=false/d=NULL/b",
     ];
     let bytes = |listing: &str| listing.as_bytes().to_vec();
-    [super::with_flags(&[TRAIN, ALL], &train.map(bytes)), super::with_flags(&[0], &whole.map(bytes))].concat()
+    [
+        with_flags(&[TRAIN, ALL], &train.map(bytes)),
+        with_flags(&[0], &whole.map(bytes)),
+        with_flags(&[DELTA_LOG], &delta::seeds()),
+        with_flags(&[PARQUET_FOOTER], &parquet_footer::seeds()),
+    ]
+    .concat()
 }
 
 pub fn check(input: &[u8]) -> bool {
-    let Some((&flags, Ok(listing))) = input.split_first().map(|(flags, rest)| (flags, str::from_utf8(rest))) else {
-        return false;
-    };
+    match input.split_first() {
+        Some((flags, log)) if flags & DELTA_LOG != 0 => delta::check(log),
+        Some((flags, footer)) if flags & PARQUET_FOOTER != 0 => parquet_footer::check(footer),
+        Some((&flags, listing)) => str::from_utf8(listing).is_ok_and(|listing| check_names(flags, listing)),
+        None => false,
+    }
+}
+
+fn check_names(flags: u8, listing: &str) -> bool {
     let directory = tempfile::tempdir().unwrap();
     let names: Vec<&str> = listing.lines().take(8).collect();
     for (number, name) in names.iter().enumerate() {

@@ -6,7 +6,7 @@
 #[cfg(any(feature = "csv", not(test)))]
 pub mod csv;
 pub mod dataset_file;
-#[cfg(any(feature = "libsvm", not(test)))]
+#[cfg(any(all(feature = "libsvm", feature = "parquet"), not(test)))]
 pub mod folder;
 #[cfg(any(feature = "formats", not(test)))]
 pub mod idx;
@@ -27,8 +27,12 @@ pub mod times;
 pub mod tokens;
 
 mod checksums;
+#[cfg(any(all(feature = "libsvm", feature = "parquet"), not(test)))]
+mod delta;
 #[cfg(any(feature = "formats", not(test)))]
 mod imported;
+#[cfg(any(all(feature = "libsvm", feature = "parquet"), not(test)))]
+mod parquet_footer;
 
 use resview::{ErrorKind, Result};
 
