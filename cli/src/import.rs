@@ -66,7 +66,7 @@ pub(crate) struct ImportArguments {
     /// Skip this many lines at the top of each file
     #[arg(long, value_name = "N", help_heading = "Text files")]
     skip_rows: Option<usize>,
-    /// Skip this many lines at the end of each file
+    /// Skip this many lines at the end of each file; 0 keeps a last row that looks like a total
     #[arg(long, value_name = "N", help_heading = "Text files")]
     skip_footer: Option<usize>,
 

@@ -201,7 +201,7 @@ class Dataset:
         return _derive(_derived.side_by_side, [self, other])
 
     def rename(self, names: Mapping[str, str]) -> "Dataset":
-        """The same rows, with a new name for each of these columns."""
+        """The same rows, with a new name for each of these columns, or groups of columns."""
         if not isinstance(names, Mapping):
             raise TypeError(f"rename takes a dict from old names to new ones, not {names!r}")
         return _derive(_derived.renamed, [self], list(names.items()))

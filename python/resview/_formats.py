@@ -28,7 +28,7 @@ def import_files(
     dtype: Any = None,
     encoding: str | None = None,
     skip_rows: int = 0,
-    skip_footer: int = 0,
+    skip_footer: int | None = None,
     delimiter: str | None = None,
     header_rows: int | None = None,
     decimal: str | None = None,
@@ -70,6 +70,7 @@ def import_files(
         as_columns: Makes arrays the columns of one table, not named arrays.
         dtype: The element type of bare token files.
         encoding, skip_rows, skip_footer: The encoding of text, and lines to skip at either end of each file.
+            A last row that looks like a total needs `skip_footer`: 1 to drop it, or 0 to keep it.
         delimiter, header_rows, decimal: CSV's field separator, rows of header and decimal mark. Default: found.
         null_values: Cells of CSV that stand for a missing value.
         quotes, escape: Whether CSV has quoting (default: found), and the character that escapes a quote within quotes.

@@ -16,6 +16,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from . import _native
 from ._errors import ChangedError, ChecksumError, FormatError, SchemaError
 from ._fingerprint import fingerprint
+from ._nested import structs_around, structs_in
+from ._progress import Bar
 from ._task import Task
 from ._writer import PartWriter
 
@@ -72,6 +74,8 @@ class _Job:
                 except Exception as error:
                     error.add_note(f"While mapping rows {first} to {last} of {self.source.path}")
                     raise
+            kept = [name for name in columns or [] if name in self.source]
+            writer._note_structs(structs_around(kept, structs_in(self.source.metadata)) | writer._structs)
         part = _Finished(writer.receipt, columns or [])
         self.notes.mkdir(parents=True, exist_ok=True)
         (self.notes / str(start)).write_text(json.dumps(part))
@@ -125,12 +129,11 @@ def _build(job: _Job, workers: int) -> None:
     parts = {start: part for start in starts if (part := job.finished(start))}
     left = [start for start in starts if start not in parts]
     logging.getLogger("resview").info("mapping to %s: %d of %d parts to do", job.path, len(left), len(starts))
-    with closing(_write_parts(job, left, workers)) as written, _progress(job.path, len(starts)) as show:
-        show(len(parts))
+    with closing(_write_parts(job, left, workers)) as written, closing(Bar("mapping", " rows")) as bar:
         for start, part in zip(left, written, strict=True):
             _check_same(next(iter(parts.values()), part).columns, part.columns)
             parts[start] = part
-            show(len(parts))
+            bar.show(min(len(parts) * job.part_rows, len(job.source)), len(job.source))
     try:
         _native.commit(job.path, [parts[start].receipt for start in starts], True)
     except (ChangedError, ChecksumError, FileNotFoundError, FormatError) as error:
@@ -178,18 +181,3 @@ def _turn(path: str) -> Iterator[None]:
             with suppress(OSError):
                 fcntl.lockf(file, fcntl.LOCK_EX)
         yield
-
-
-@contextmanager
-def _progress(path: str, total: int) -> Iterator[Callable[[int], None]]:
-    is_seen = sys.stderr is not None and (sys.stderr.isatty() or "ipykernel" in sys.modules)
-
-    def show(done: int) -> None:
-        if is_seen:
-            print(f"\rmapping to {path}: {done} of {total} parts", end="", file=sys.stderr, flush=True)
-
-    try:
-        yield show
-    finally:
-        if is_seen:
-            print(file=sys.stderr)

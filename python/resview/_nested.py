@@ -28,6 +28,14 @@ def structs_in(metadata: Mapping[str, str]) -> Structs:
     return {key.removeprefix(STRUCT_KEY): int(lists) for key, lists in entries if lists.isdecimal()}
 
 
+def structs_around(columns: Iterable[str], structs: Structs) -> Structs:
+    return {outer: structs[outer] for name in columns for outer in _outer_names(name) if outer in structs}
+
+
+def _outer_names(name: str) -> list[str]:
+    return [name[:dot] for dot, letter in enumerate(name) if letter == "."]
+
+
 def are_records(rows: Any) -> bool:
     return isinstance(rows, list | tuple) and (not rows or isinstance(rows[0], Mapping))
 
@@ -114,7 +122,7 @@ def _keys(dicts: Iterable[Any], prefix: str, known: Iterable[str], structs: Stru
     for name in known:
         if name.startswith(prefix):
             rest = name[len(prefix) :]
-            outer = [rest[:dot] for dot, letter in enumerate(rest) if letter == "."]
+            outer = _outer_names(rest)
             if rest not in keys:
                 keys.setdefault(next((key for key in outer if prefix + key in structs or key in keys), rest))
     return list(keys)
@@ -141,8 +149,7 @@ def _records(batch: Mapping[str, Any], structs: Structs) -> list[dict[str, Any]]
 
 def group(batch: Mapping[str, Any], name: str, structs: Structs) -> list[Any]:
     """Each row's value under the name that the batch's columns start with. It has the lists of the dicts around it."""
-    outer = [name[:dot] for dot, letter in enumerate(name) if letter == "."]
-    lists = sum(structs.get(key, 0) for key in [*outer, name])
+    lists = sum(structs.get(key, 0) for key in [*_outer_names(name), name])
     inner = {f"_{key[len(name) :]}": count for key, count in structs.items() if key.startswith(f"{name}.")}
     renamed = {f"_{key[len(name) :]}": column for key, column in batch.items()}
     lists = min(lists, *map(_depth, batch.values()))

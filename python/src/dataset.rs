@@ -83,7 +83,6 @@ impl Dataset {
     }
 
     fn select(&self, columns: Vec<String>) -> PyResult<Self> {
-        let columns = columns.into_iter().flat_map(|name| self.members(name));
         Ok(Self(self.0.select(columns).or_raise()?, self.1))
     }
 
@@ -207,17 +206,6 @@ impl Dataset {
 }
 
 impl Dataset {
-    /// The columns of a group, such as `user.id` and `user.name` for `user`. Any other name stands for itself.
-    fn members(&self, name: String) -> Vec<String> {
-        if self.0.schema().field(&name).is_ok() {
-            return vec![name];
-        }
-        let prefix = format!("{name}.");
-        let names = self.0.schema().fields().iter().map(Field::name);
-        let members: Vec<String> = names.filter(|column| column.starts_with(&prefix)).map(str::to_owned).collect();
-        if members.is_empty() { vec![name] } else { members }
-    }
-
     fn row_bytes(&self) -> u64 {
         self.0.stored_bytes() / self.0.rows().max(1)
     }

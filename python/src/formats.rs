@@ -34,7 +34,7 @@ pub struct ImportSettings {
     dtype: Option<u16>,
     encoding: Option<String>,
     skip_rows: usize,
-    skip_footer: usize,
+    skip_footer: Option<usize>,
     delimiter: Option<char>,
     header_rows: Option<usize>,
     decimal: Option<char>,
@@ -61,7 +61,7 @@ impl ImportSettings {
             .optionally(self.dtype.map(dtype_of).transpose()?, ImportOptions::dtype)
             .optionally(self.encoding, ImportOptions::encoding)
             .skip_rows(self.skip_rows)
-            .skip_footer(self.skip_footer)
+            .optionally(self.skip_footer, ImportOptions::skip_footer)
             .optionally(self.delimiter, ImportOptions::delimiter)
             .optionally(self.header_rows, ImportOptions::header_rows)
             .optionally(self.decimal, ImportOptions::decimal)

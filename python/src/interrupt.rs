@@ -47,7 +47,8 @@ pub fn shown<T: Send>(
 ) -> PyResult<T> {
     let bar = call(&py.import("resview._progress")?.getattr("Bar")?, (title, "B"))?;
     let show = bar.getattr("show")?;
-    let result = watched(py, progress, work, || call(&show, (progress.done(), progress.total())).map(drop));
+    let draw = || call(&show, (progress.done(), progress.total())).map(drop);
+    let result = watched(py, progress, work, draw).and_then(|value| draw().map(|()| value));
     let closed = call(&bar.getattr("close")?, ());
     result.and_then(|value| closed.map(|_| value))
 }

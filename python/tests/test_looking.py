@@ -132,18 +132,20 @@ def test_a_notebook_shows_tables_thumbnails_and_progress(tmp_path, path, monkeyp
     assert "building" in "".join(output.get("text", "") for output in notebook.cells[3].outputs)
 
 
-def test_progress_shows_in_a_terminal_and_not_in_a_pipe(tmp_path):
-    (tmp_path / "a.jsonl").write_text('{"a": 1}' + "\n" * (4 << 20))
-    # An import that would run for minutes, which ends once it has drawn its bar.
-    program = f"""{LONG_CALLS}
-show = resview._progress.Bar.show
-def show_and_stop(*arguments):
-    show(*arguments)
-    raise SystemExit
-resview._progress.Bar.show = show_and_stop
-resview.import_files(["a.jsonl"] * 5000, "a.resv")
+OTHER_LONG_CALLS = """
+import datasets
+dataset = resview.open("built.resv")
+dataset.verify()
+resview.export(dataset, "built.parquet")
+resview.import_files("built.parquet", "imported.resv", force=True)
+dataset.map(lambda batch: batch, tempfile.mkdtemp(dir=".") + "/mapped")
+with resview.Writer("written.resv") as writer:
+    writer.write(datasets.Dataset.from_dict(rows))
 """
-    command = [sys.executable, "-c", program]
+
+
+def test_progress_shows_in_a_terminal_and_not_in_a_pipe(tmp_path):
+    command = [sys.executable, "-c", "import tempfile" + LONG_CALLS + OTHER_LONG_CALLS]
     piped = subprocess.run(command, cwd=tmp_path, capture_output=True, check=True, timeout=600)
     assert piped.stdout + piped.stderr == b""
     ours, theirs = pty.openpty()
@@ -156,4 +158,6 @@ resview.import_files(["a.jsonl"] * 5000, "a.resv")
                 drawn += more
     os.close(ours)
     assert process.returncode == 0
-    assert all(title in drawn for title in (b"building", b"describing", b"importing"))
+    assert b"building: 1.00k rows" in drawn
+    for title in b"describing", b"verifying", b"exporting", b"importing", b"mapping", b"writing":
+        assert re.search(title + rb": +[1-9]\d*%", drawn), title

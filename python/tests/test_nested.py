@@ -5,6 +5,7 @@ import pickle
 
 import polars as pl
 import pyarrow as pa
+import pyarrow.feather
 import pyarrow.parquet as pq
 import pytest
 from support import write
@@ -117,3 +118,54 @@ def test_rows_that_do_not_fit(path):
         with pytest.raises(resview.SchemaError, match=r"a\.c"):
             writer.write([{"a": {"b": [1], "c": 2}}])
     assert list(resview.open(path).records()) == [{"a": {"b": [1]}}]
+
+
+def test_renaming_keeps_the_nesting(path):
+    dataset = write(path, CHATS)
+    turns = [chat["messages"] for chat in CHATS]
+    by_column = {name: name.replace("messages", "chat") for name in dataset.columns}
+    for renamed in (dataset.rename({"messages": "chat"}), dataset.rename(by_column)):
+        for derived in (renamed, pickle.loads(pickle.dumps(renamed.subset(slice(None))))):
+            assert derived["chat"] == pa.table(derived)["chat"].to_pylist() == turns
+    assert dataset.rename({"messages.calls": "calls"})["calls"][:3] == [[None, CALLS], [], None]
+    swapped = next(dataset.rename({"messages": "answers", "answers": "messages"}).records())
+    assert (swapped["answers"], swapped["messages"]) == (turns[0], CHATS[0]["answers"])
+    assert next(dataset.rename({"messages.role": "messages.by"}).records())["messages"][0]["by"] == "user"
+    with pytest.raises(KeyError, match="mess"):
+        dataset.rename({"mess": "chat"})
+
+
+def test_joined_and_mapped_columns_keep_the_nesting(path, tmp_path):
+    dataset = write(path, CHATS)
+    ids = write(tmp_path / "ids.resv", {"id": range(300)})
+    assert list(ids.with_columns(dataset).records()) == CHATS
+    mapped = dataset.map(lambda batch: batch | {"id": batch["id"] + 1}, tmp_path / "mapped", batch_size=100)
+    assert list(mapped.records()) == [chat | {"id": chat["id"] + 1} for chat in CHATS]
+    rendered = dataset.map(lambda batch: {"messages": ["text"] * len(batch["id"])}, tmp_path / "rendered")
+    assert next(rendered.records()) == {"messages": "text"}
+
+
+@pytest.mark.parametrize("way", ["records", "parquet"])
+@pytest.mark.parametrize("name", ["out.parquet", "out.arrow"])
+def test_an_export_has_the_structs(path, tmp_path, way, name):
+    resview.export(stored(way, path), tmp_path / name)
+    table = (pq.read_table if name.endswith("parquet") else pyarrow.feather.read_table)(tmp_path / name)
+    table.validate(full=True)
+    assert table.to_pylist() == CHATS
+    assert table.schema.types == pa.Table.from_pylist(CHATS).schema.types
+    assert list(resview.import_files(tmp_path / name, tmp_path / "again.resv").records()) == CHATS
+
+
+def test_wide_structs_are_exported_in_several_passes(path, tmp_path):
+    wide = {f"k{number}": number for number in range(200)}
+    rows = [{"n": 1, "a": wide, "b": [wide, wide], "z": 2}, {"n": 3, "a": wide, "b": None, "z": 4}]
+    dataset = write(path, rows)
+    resview.export(dataset.select(["n", "a.k0", *dataset.columns[:1:-1]]), tmp_path / "wide.parquet")
+    assert pq.read_table(tmp_path / "wide.parquet").to_pylist() == rows
+
+
+@pytest.mark.parametrize("way", ["jsonl", "parquet"])
+def test_an_import_renames_a_group(path, way):
+    stored(way, path)
+    renamed = resview.import_files(path.with_suffix(f".{way}"), path, rename={"messages": "chat"})
+    assert renamed["chat"] == [chat["messages"] for chat in CHATS]

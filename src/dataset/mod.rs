@@ -37,6 +37,8 @@ pub use crate::batch::{Field, Metadata, Schema};
 pub use crate::file::public::*;
 pub use crate::table::derived::Overflow;
 pub use cache::{Cache, Stale, open_or_build};
+#[cfg(feature = "formats")]
+pub(crate) use cache::{HashSlot, Hashing};
 pub use derived::{MixOptions, PackOptions, SplitOptions};
 pub use directory::{CommitOptions, Part, commit, uncommitted_parts};
 pub use reader::Dataset;

@@ -95,15 +95,31 @@ impl Dataset {
         let recipe = sources.iter().fold(recipe, |recipe, source| recipe.bytes(source.id().0).names(source.schema()));
         let stored = Derivation::distinct(sources.iter().flat_map(|source| source.stored()));
         let id = recipe.names(&schema).id();
+        let metadata = first.derivation.as_ref().map(|derivation| derivation.metadata.clone()).unwrap_or_default();
         let opened = Opened {
             path: first.path.clone(),
             files: Arc::clone(&first.files),
-            derivation: Some(Arc::new(Derivation { id, depth, schema: schema.clone(), bytes, stored, mixture })),
+            derivation: Some(Arc::new(Derivation {
+                id,
+                depth,
+                schema: schema.clone(),
+                bytes,
+                stored,
+                mixture,
+                metadata,
+            })),
             table,
             schema,
             pool: first.pool.clone(),
         };
         Ok(Self(Arc::new(opened), None))
+    }
+
+    /// Adds to the metadata of a dataset that [`derive`](Self::derive) has just made.
+    pub(super) fn with_metadata(mut self, entries: impl IntoIterator<Item = (String, String)>) -> Self {
+        let derivation = Arc::get_mut(&mut self.0).and_then(|opened| Arc::get_mut(opened.derivation.as_mut()?));
+        derivation.expect("a new dataset is not shared").metadata.extend(entries);
+        self
     }
 
     /// The path that it was opened by.
@@ -134,13 +150,28 @@ impl Dataset {
 
     /// Reads the dataset's own metadata.
     pub fn metadata(&self) -> Result<Metadata> {
-        self.files().metadata()
+        let mut metadata = self.files().metadata()?;
+        metadata.extend(self.0.derivation.iter().flat_map(|derivation| derivation.metadata.clone()));
+        Ok(metadata)
     }
 
-    /// The same dataset with only these columns, in this order. Reads from it touch no other column.
+    /// The position of a column, or those of a group, such as `user.id` and `user.name` for `user`.
+    pub(super) fn column_or_group(&self, name: &str) -> Result<Vec<usize>> {
+        let is_member =
+            |field: &super::Field| field.name().strip_prefix(name).is_some_and(|rest| rest.starts_with('.'));
+        self.schema().position(name).map(|position| vec![position]).or_else(|unknown| {
+            let fields = self.schema().fields();
+            let members: Vec<usize> = (0..fields.len()).filter(|&position| is_member(&fields[position])).collect();
+            if members.is_empty() { Err(unknown.in_file(self.path())) } else { Ok(members) }
+        })
+    }
+
+    /// The same dataset with only these columns or groups of columns, in this order. Reads from it touch no other column.
     pub fn select(&self, columns: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Self> {
-        let positions = columns.into_iter().map(|name| self.schema().position(name.as_ref()));
-        let positions: Vec<usize> = positions.collect::<Result<_>>().in_file(self.path())?;
+        let mut positions = Vec::new();
+        for name in columns {
+            positions.extend(self.column_or_group(name.as_ref())?);
+        }
         let opened = Opened {
             path: self.0.path.clone(),
             files: Arc::clone(&self.0.files),

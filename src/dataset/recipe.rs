@@ -7,7 +7,7 @@ use std::sync::Arc;
 use xxhash_rust::xxh3::Xxh3;
 
 use super::files::Files;
-use super::{ContentId, Schema};
+use super::{ContentId, Metadata, Schema};
 
 /// What a derived dataset has in place of files of its own. A selection of its columns shares it.
 pub(super) struct Derivation {
@@ -20,6 +20,8 @@ pub(super) struct Derivation {
     /// The stored datasets that it reads.
     pub(super) stored: Vec<(PathBuf, Arc<Files>)>,
     pub(super) mixture: Option<Mixture>,
+    /// Entries that are laid over the metadata of the first source's files.
+    pub(super) metadata: Metadata,
 }
 
 impl Derivation {

@@ -76,14 +76,15 @@ fn import_paths(paths: &[PathBuf], output: &Path, options: &ImportOptions) -> Re
     let mut notices = Notices::default();
     let found = discover(paths, options, &mut notices)?;
     options.check(found.format)?;
-    refuse_to_replace(output, &found.files())?;
+    let watched = found.watched(output);
+    refuse_to_replace(output, &watched)?;
     refuse_foreign_output(output).in_file(output)?;
     let mut importer = importer_of(&found, options)?;
     let source_bytes = found.bytes();
     let progress = &options.progress;
     let key = format!("{} {}", options.cache_key(found.format), found.cache_key());
-    let cache = Cache::new(output).sources(found.watched(output)).found_in(paths).key(key).force(options.force);
-    let cache = cache.write_options(&options.write).progress(progress);
+    let cache = Cache::new(output).sources(watched).found_in(paths).key(key).force(options.force);
+    let cache = cache.hashing(found.hashing()).write_options(&options.write).progress(progress);
     let mut agreement = Agreement::default();
     loop {
         let mut own_notices = notices.clone();

@@ -8,7 +8,7 @@ use crate::error::ensure;
 use crate::{Categories, DType, Progress, Result};
 
 /// Raised whenever the same files and options come to give another dataset, so that earlier imports are done again.
-const RESULT_REVISION: u32 = 3;
+const RESULT_REVISION: u32 = 4;
 
 /// How to [`import`](super::import). Messages name an option by its flag: `--skip-rows` is
 /// [`skip_rows`](Self::skip_rows).
@@ -31,7 +31,7 @@ pub struct ImportOptions {
     pub(super) dtype: Option<DType>,
     pub(super) encoding: Option<String>,
     pub(super) skip_rows: usize,
-    pub(super) skip_footer: usize,
+    pub(super) skip_footer: Option<usize>,
     pub(super) delimiter: Option<char>,
     pub(super) header_rows: Option<usize>,
     pub(super) decimal: Option<char>,
@@ -158,10 +158,11 @@ impl ImportOptions {
         Self { skip_rows, ..self }
     }
 
-    /// Skips this many lines at the end of each text file, not counting blank ones.
+    /// Skips this many lines at the end of each text file, not counting blank ones. Without this option, CSV whose last
+    /// row looks like a total is refused.
     #[must_use]
     pub fn skip_footer(self, skip_footer: usize) -> Self {
-        Self { skip_footer, ..self }
+        Self { skip_footer: Some(skip_footer), ..self }
     }
 
     /// The ASCII character between CSV fields. A space stands for any run of spaces.
@@ -260,7 +261,7 @@ impl ImportOptions {
             ("--dtype, unlike --cast,", self.dtype.is_some(), &[Tokens, LlmC, Megatron]),
             ("--encoding", self.encoding.is_some(), &[Csv, JsonLines, Libsvm, Lines, Format::Files]),
             ("--skip-rows", self.skip_rows > 0, TEXT),
-            ("--skip-footer", self.skip_footer > 0, TEXT),
+            ("--skip-footer", self.skip_footer > Some(0), TEXT),
             ("--delimiter", self.delimiter.is_some(), &[Csv]),
             ("a header option", self.header_rows.is_some(), &[Csv]),
             ("--decimal", self.decimal.is_some(), &[Csv]),

@@ -192,7 +192,12 @@ fn categories_of(outputs: &Names<'_>, options: &ImportOptions) -> Result<HashMap
 fn renames_of(outputs: &Names<'_>, options: &ImportOptions) -> Result<HashMap<String, String>> {
     let mut renames = HashMap::new();
     for (pattern, new_name) in &options.renames {
-        renames.extend(outputs.find(pattern)?.into_iter().map(|at| (outputs.names[at].clone(), new_name.clone())));
+        let found = outputs.find(pattern)?;
+        for name in found.iter().map(|&at| &outputs.names[at]) {
+            // The members of a group keep their own part of the name.
+            let member = name.strip_prefix(pattern).filter(|rest| found.len() > 1 && rest.starts_with('.'));
+            renames.insert(name.clone(), format!("{new_name}{}", member.unwrap_or_default()));
+        }
     }
     let stored: Vec<String> = outputs.names.iter().map(|name| renames.get(name).unwrap_or(name).clone()).collect();
     Names::new(&stored).map_err(|error| err!(InvalidArgument, "after --rename, {error}"))?;

@@ -55,6 +55,14 @@ impl<'a> Sink<'a> {
             .try_for_each(|(key, value)| self.writer.set_metadata(key, value))
     }
 
+    /// Records the structs of the source, and of the columns that are renamed.
+    #[cfg(any(feature = "arrow-ipc", feature = "parquet", feature = "jsonl"))]
+    pub(super) fn note_structs(&mut self, structs: Metadata) -> Result<()> {
+        let renamed = |(old, new): &(String, String)| crate::batch::dotted::renamed_structs(&structs, old, new);
+        let mut all = structs.clone().into_iter().chain(self.options.renames.iter().flat_map(renamed));
+        all.try_for_each(|(key, lists)| self.writer.set_metadata(key, lists))
+    }
+
     /// Resolves the options against the source's columns. It comes before the first rows.
     pub(super) fn plan(&mut self, names: &[String]) -> Result<Arc<Plan>> {
         Ok(Arc::clone(self.plan.insert(Arc::new(self.partitions.plan(names, self.options)?))))

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use flate2::bufread::MultiGzDecoder;
 
+use crate::dataset::HashSlot;
 use crate::disk::open_regular;
 use crate::error::{InFile, ensure, err};
 use crate::{Error, Progress, Result};
@@ -22,6 +23,8 @@ pub(super) struct Source {
     pub(super) path: Arc<Path>,
     pub(super) len: u64,
     pub(super) is_gzipped: bool,
+    /// Filled by reading the whole file in order.
+    pub(super) hash: Option<HashSlot>,
 }
 
 impl Source {
@@ -29,16 +32,16 @@ impl Source {
         let (file, len) = open_regular(path)?;
         let mut start = Vec::new();
         file.take(3).read_to_end(&mut start).in_file(path)?;
-        Ok(Self { path: path.into(), len, is_gzipped: start == [0x1f, 0x8b, 8] })
+        Ok(Self { path: path.into(), len, is_gzipped: start == [0x1f, 0x8b, 8], hash: None })
     }
 
     /// For a file that is taken as it is stored, and need not be opened yet.
-    pub(super) fn unopened(path: &Path) -> Result<Self> {
+    pub(super) fn unopened(path: &Arc<Path>) -> Result<Self> {
         let metadata = path.metadata().in_file(path)?;
         if !metadata.is_file() {
             return Err(err!(InvalidArgument, "not a regular file").in_file(path));
         }
-        Ok(Self { path: path.into(), len: metadata.len(), is_gzipped: false })
+        Ok(Self { path: Arc::clone(path), len: metadata.len(), is_gzipped: false, hash: None })
     }
 
     /// In lower case, and without that of a compression after it.
@@ -60,8 +63,8 @@ impl Source {
 
     /// The contents, without their gzip. Progress counts the bytes as stored.
     pub(super) fn stream(&self, progress: &Progress) -> Result<Stream> {
-        let stored = Span::new(self.open()?, 0..self.len, progress);
-        Ok(if self.is_gzipped { gunzip(stored) } else { Box::new(stored) })
+        let stored = Span::new(self.open()?, 0..self.len, progress).tapped(self.hash.as_ref());
+        Ok(if self.is_gzipped { gunzip(stored) } else { stored })
     }
 }
 
@@ -71,7 +74,7 @@ pub(super) fn extension_of(path: &Path) -> String {
     unpacked.unwrap_or(&name).rsplit_once('.').map_or("", |(_, extension)| extension).to_owned()
 }
 
-pub(super) fn gunzip(stored: Span) -> Stream {
+pub(super) fn gunzip(stored: Stream) -> Stream {
     Box::new(MultiGzDecoder::new(BufReader::with_capacity(128 << 10, stored)))
 }
 
@@ -85,6 +88,15 @@ pub(super) struct Span {
 impl Span {
     pub(super) fn new(file: Arc<File>, range: Range<u64>, progress: &Progress) -> Self {
         Self { file, range, progress: progress.clone() }
+    }
+
+    /// With a slot, the span is the whole file.
+    pub(super) fn tapped(self, slot: Option<&HashSlot>) -> Stream {
+        let len = self.range.end;
+        match slot {
+            Some(slot) => Box::new(slot.tap(self, len)),
+            None => Box::new(self),
+        }
     }
 }
 

@@ -97,8 +97,6 @@ fn only_a_run_of_bare_separators_at_the_end_is_padding() {
 
 #[test]
 fn a_lone_column_of_text_loses_no_row_to_its_header() {
-    let sentences = "It was a dark night.\nThe rain fell.\n";
-    assert_eq!(read("a.txt", sentences, &defaults()).0.rows(), 2);
     for name in ["a.csv", "a.txt"] {
         assert_refused(name, "apple\npear\nplum\n", &defaults(), &["line 1", "\"apple\"", "--no-header"]);
     }
@@ -302,12 +300,51 @@ fn stated_nulls_text_and_casts() {
 #[test]
 fn a_cast_reads_numbers_as_spreadsheets_show_them() {
     let text = "n\tp\n1\t$1,234.50\n2\t(7)\n3\t7-\n4\t-$2\n5\t１．５\n6\t3 €\n";
-    let (rows, notices) = read("a.tsv", text, &defaults());
-    assert!(rows.column("p").unwrap().text_at(1).unwrap() == Some("(7)") && notices.contains("--cast"), "{notices}");
+    assert_refused("a.tsv", text, &defaults(), &["line 2", r#"--cast "p=f64""#, r#"--text "p""#]);
+    assert_refused("a.csv", "a,b,c\n1,2,3\n(7),4,5-\n", &defaults(), &["line 3", r#"--cast "a,c=f64""#]);
+    for (text, options) in [(text, defaults().text(["p"])), (&format!("{text}7\tfree\n"), defaults())] {
+        assert_eq!(read("a.tsv", text, &options).0.column("p").unwrap().text_at(1).unwrap(), Some("(7)"));
+    }
     let cast = defaults().cast("p", DType::F64);
     assert_eq!(read("a.tsv", text, &cast).0.values::<f64>("p").unwrap()[..], [1234.5, -7.0, -7.0, -2.0, 1.5, 3.0]);
     assert_refused("a.tsv", "n\tp\n1\t1.234 €\n", &cast, &["line 2", "--decimal"]);
     assert_eq!(read("a.tsv", "n\tp\n1\t1.234 €\n", &cast.decimal(',')).0.values::<f64>("p").unwrap()[..], [1234.0]);
+}
+
+#[test]
+fn a_last_row_of_totals_is_dropped_or_kept_as_asked() {
+    for last in ["Total,,3", ",Grand total:,3", "SUM,,3\n,,\n,,"] {
+        let text = format!("id,name,n\n1,a,1\n2,b,2\n{last}\n");
+        assert_refused("a.csv", &text, &defaults(), &["line 4", "--skip-footer 1", "--skip-footer 0"]);
+        assert_eq!(read("a.csv", &text, &defaults().skip_footer(1)).0.values::<i64>("id").unwrap()[..], [1, 2]);
+        assert_eq!(read("a.csv", &text, &defaults().skip_footer(0)).0.values::<i64>("n").unwrap()[..], [1, 2, 3]);
+    }
+    for text in ["word,n\ntotal,1\nother,2\n", "word,tag\nthe,DET\ntotal,NOUN\n"] {
+        assert_eq!(read("a.csv", text, &defaults()).0.rows(), 2);
+    }
+}
+
+#[test]
+fn spreadsheets_errors_are_missing_numbers() {
+    let expected = batch([("n", without(1, vec![7i64, 0])), ("t", Column::text(["a", "#REF!"]))]);
+    assert_eq!(read("a.csv", "n,t\n7,a\n#DIV/0!,#REF!\n", &defaults()).0, expected);
+}
+
+#[test]
+fn prose_is_no_table() {
+    let texts = [
+        "Well, yes.\nShe left, and he stayed.\nIt rained, again.\n",
+        "It was a dark night.\n\nNobody came.\n",
+        "\tThe first paragraph starts here.\n\tAnd a second.\n",
+        "One line of some words",
+    ];
+    for text in texts {
+        assert_refused("a.txt", text, &defaults(), &["--format lines", "--format files"]);
+    }
+    assert_eq!(read("a.txt", texts[0], &defaults().header_rows(0)).0.rows(), 3);
+    for table in ["name, city\nAda, Paris\nBo, Rome\n", "name,city\nAda,New York\nBo,Rome\n"] {
+        assert_eq!(read("a.txt", table, &defaults()).0.rows(), 2);
+    }
 }
 
 #[test]

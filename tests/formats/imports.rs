@@ -23,6 +23,26 @@ fn an_import_is_skipped_until_a_source_or_an_option_changes() {
 }
 
 #[test]
+fn a_touched_source_is_compared_by_its_bytes_or_imported_again() {
+    let long_text = format!("n\n{}", "12\n".repeat(200_000)).into_bytes();
+    let idx = [&[0, 0, 8, 1, 0, 8, 0, 0][..], &[b'2'; 8 << 16]].concat();
+    for (name, mut bytes, is_compared) in
+        [("a.csv", long_text, true), ("a.idx", idx, true), ("a.png", b"12\n".into(), false)]
+    {
+        let folder = Folder::new();
+        let is_skipped_after_writing = |bytes: &[u8]| {
+            folder.put(name, bytes);
+            folder.import(&[name], &defaults()).unwrap().was_skipped()
+        };
+        assert!(!is_skipped_after_writing(&bytes));
+        assert!(folder.import(&[name], &defaults()).unwrap().was_skipped());
+        assert_eq!(is_skipped_after_writing(&bytes), is_compared, "{name}");
+        *bytes.iter_mut().rfind(|byte| **byte == b'2').unwrap() = b'3';
+        assert!(!is_skipped_after_writing(&bytes), "{name}");
+    }
+}
+
+#[test]
 fn a_failed_import_leaves_the_old_dataset() {
     let folder = Folder::new();
     folder.put("a.csv", "a,b\n1,2\n");

@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::hashes::{Hashes, memo_path};
+use super::hashes::{Hashes, Hashing, memo_path};
 use super::note::Note;
 use super::stale::Stale;
-use super::survey::{Survey, let_clock_tick};
+use super::survey::{Source, Survey};
 use crate::dataset::{Dataset, OpenOptions, WriteOptions, Writer};
 use crate::disk::{
     ABANDONED_AFTER, LOCK_SUFFIX, Leftover, Turn, absolute, create_directories, destination, hidden_prefix,
@@ -21,6 +21,9 @@ use crate::{Error, ErrorKind, Progress, Result};
 
 /// How much earlier than this process another machine may have started the same build, and written nothing since.
 const HEAD_START: Duration = Duration::from_secs(60);
+
+/// After a longer wait for another builder, the sources are looked at again.
+const BRIEF_WAIT: Duration = Duration::from_millis(20);
 
 /// Opens the cache at `path`, building it first if it is missing or incomplete, or if a source or the key has changed.
 /// Returns it with the reason for the build, if this call made one. [`Cache`] has the details and the options.
@@ -71,6 +74,7 @@ pub struct Cache {
     progress: Progress,
     /// A limit beyond that of the sources.
     audience: Audience,
+    hashing: Hashing,
 }
 
 /// The lock that the builders of a cache share.
@@ -94,6 +98,7 @@ impl Cache {
             write: WriteOptions::new(),
             progress: Progress::new(),
             audience: Audience::EVERYONE,
+            hashing: Hashing::Beside,
         }
     }
 
@@ -154,6 +159,11 @@ impl Cache {
         self
     }
 
+    #[cfg(feature = "formats")]
+    pub(crate) fn hashing(self, hashing: Hashing) -> Self {
+        Self { hashing, ..self }
+    }
+
     /// Why the cache would be built now, or `None` if it is fresh. Writes nothing.
     pub fn stale(&self) -> Result<Option<Stale>> {
         Ok(self.look(&self.survey()?, &mut Hashes::default())?.err())
@@ -185,8 +195,9 @@ impl Cache {
             }
             Err(stale) => stale,
         };
+        let asked = Instant::now();
         let _turn = fixed.wait_for_turn().map_err(|error| self.cannot_build(&stale, error))?;
-        let survey = self.survey()?;
+        let survey = if asked.elapsed() < BRIEF_WAIT { survey } else { self.survey()? };
         let stale = match self.look(&survey, &mut hashes)? {
             Ok(dataset) => return Ok((dataset, None)),
             Err(stale) => stale,
@@ -196,8 +207,8 @@ impl Cache {
         let started = Instant::now();
         let writer = Writer::create_for(&self.path, &self.write, &survey.audience);
         let writer = writer.map_err(|error| self.cannot_build(&stale, error))?;
-        let_clock_tick(survey.files());
-        let writer = hashes.read_during(&survey, &self.progress, || build(writer, &stale))?;
+        survey.sources.iter().for_each(Source::let_clock_tick);
+        let writer = hashes.learn_during(&survey, &self.hashing, &self.progress, || build(writer, &stale))?;
         let opener = if destination(&self.path).is_ok_and(|path| path == fixed.path) { self } else { &fixed };
         fixed.check_unchanged(&survey)?;
         Ok((fixed.publish(opener, writer, &survey, &mut hashes, started)?, Some(stale)))
@@ -209,7 +220,8 @@ impl Cache {
     }
 
     fn survey(&self) -> Result<Survey> {
-        Survey::take(&destination(&self.path)?, &self.sources, self.audience, &self.progress)
+        let lists_files = !matches!(self.hashing, Hashing::Never);
+        Survey::take(&destination(&self.path)?, &self.sources, self.audience, lists_files, &self.progress)
     }
 
     fn look(&self, survey: &Survey, hashes: &mut Hashes) -> Result<Found> {

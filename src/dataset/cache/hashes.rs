@@ -9,7 +9,8 @@ use std::thread;
 use xxhash_rust::xxh3::Xxh3;
 
 use super::note::{FileHash, MOST_FILE_HASHES, Note};
-use super::survey::{Source, SourceFile, Survey, let_clock_tick};
+use super::survey::{Source, SourceFile, Survey};
+use super::tap::HashSlot;
 use crate::disk::{MEMO_SUFFIX, StagedFile, hidden_prefix, open_regular};
 use crate::error::{InFile, ensure};
 use crate::parallel::{cores, for_each_with};
@@ -20,6 +21,18 @@ const READ_BYTES: usize = 256 << 10;
 /// Where the hashes of sources that were touched or copied are kept, since a published cache is never edited.
 pub(crate) fn memo_path(cache: &Path) -> PathBuf {
     cache.with_file_name(hidden_prefix(cache) + MEMO_SUFFIX.trim_start_matches('.'))
+}
+
+/// How a build comes by the hashes of its sources.
+#[derive(Clone, Debug)]
+#[cfg_attr(not(feature = "formats"), expect(dead_code))]
+pub(crate) enum Hashing {
+    /// Another thread reads them meanwhile.
+    Beside,
+    /// Each source is a file, and has a slot. Those that the build does not fill are read afterwards.
+    Tapped(Vec<HashSlot>),
+    /// For a build that costs little more than hashing would: a source that was touched or copied has changed.
+    Never,
 }
 
 /// The hashes of files' bytes, by [`SourceFile::state`].
@@ -55,14 +68,33 @@ impl Hashes {
     pub(super) fn read(&mut self, source: &Source, progress: &Progress) -> Result<u128> {
         let unknown = self.unknown(&source.files);
         progress.add_total(unknown.iter().fold(0, |sum, file| file.bytes.saturating_add(sum)));
-        let_clock_tick(unknown.iter().copied());
+        source.let_clock_tick();
         self.has_read |= !unknown.is_empty();
         self.known.extend(hash_files(&unknown, &|bytes| progress.advance(bytes))?);
         Ok(self.of_source(source))
     }
 
+    /// Runs `build`, and learns the hashes of the survey's files.
+    pub(super) fn learn_during<T, E: From<Error>>(
+        &mut self,
+        survey: &Survey,
+        hashing: &Hashing,
+        progress: &Progress,
+        build: impl FnOnce() -> Result<T, E>,
+    ) -> Result<T, E> {
+        let Hashing::Tapped(slots) = hashing else { return self.read_during(survey, progress, build) };
+        // What was read before the survey may be of an earlier state.
+        for slot in slots {
+            slot.take();
+        }
+        let built = build()?;
+        self.known.extend(survey.files().zip(slots).filter_map(|(file, slot)| Some((file.state, slot.take()?))));
+        self.known.extend(hash_files(&self.unknown(survey.files()), &|_| progress.advance(0))?);
+        Ok(built)
+    }
+
     /// Runs `build` while another thread reads the files that are not known, so that both share one pass over the disk.
-    pub(super) fn read_during<T, E: From<Error>>(
+    fn read_during<T, E: From<Error>>(
         &mut self,
         survey: &Survey,
         progress: &Progress,
@@ -101,7 +133,7 @@ impl Hashes {
         Note {
             key,
             sources: survey.sources.iter().map(|source| source.stamp).collect(),
-            contents: Some(survey.sources.iter().map(|source| self.of_source(source)).collect()),
+            contents: survey.lists_files.then(|| survey.sources.iter().map(|source| self.of_source(source)).collect()),
             listings: survey.sources.iter().map(|source| source.listing).collect(),
             files: self.of_files(survey),
         }
@@ -128,6 +160,9 @@ type Advance<'a> = dyn Fn(u64) -> Result<()> + Sync + 'a;
 
 /// The state and the hash of each file, in no order.
 fn hash_files(files: &[&SourceFile], advance: &Advance<'_>) -> Result<Vec<(u128, u128)>> {
+    if files.is_empty() {
+        return Ok(Vec::new());
+    }
     let hash = |(buffer, hashes): &mut (Vec<u8>, Vec<_>), position: usize| {
         let file = files[position];
         hashes.push((file.state, hash_file(file, buffer, advance).in_file(&file.path)?));

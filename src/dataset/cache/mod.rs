@@ -5,9 +5,13 @@ mod hashes;
 mod note;
 mod stale;
 mod survey;
+mod tap;
 
 pub use build::{Cache, open_or_build};
 pub use stale::Stale;
+
+#[cfg(feature = "formats")]
+pub(crate) use {hashes::Hashing, tap::HashSlot};
 
 pub(super) use build::lock_path;
 pub(super) use hashes::memo_path;

@@ -13,7 +13,7 @@ pub(super) const MOST_FILE_HASHES: usize = 4 << 20;
 pub(super) struct Note {
     pub(super) key: u128,
     pub(super) sources: Vec<Stamp>,
-    /// For each source, of its files' names, sizes and bytes. Version 1 may lack them.
+    /// For each source, of its files' names, sizes and bytes. Version 1 may lack them, as may an import.
     pub(super) contents: Option<Vec<u128>>,
     /// For each source, of its files' names and sizes. Version 1 has none.
     pub(super) listings: Vec<u128>,

@@ -11,7 +11,7 @@ pub enum Stale {
     Missing,
     /// The file is cut short, or its header or index is damaged.
     Incomplete,
-    /// Another release wrote the cache, and its record of the sources cannot be compared.
+    /// The cache's record of its sources cannot be compared, as when another release wrote it.
     Unrecorded,
     /// The key differs.
     KeyChanged,

@@ -1,10 +1,9 @@
 //! A cache's sources as they are now, without reading them.
 
-use std::ffi::OsString;
-use std::fs::Metadata;
+use std::fs::{DirEntry, Metadata};
 use std::io;
 use std::path::{Component, Path, PathBuf};
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use xxhash_rust::xxh3::{Xxh3, xxh3_128};
 
@@ -16,8 +15,8 @@ use crate::sys::{self, Audience};
 use crate::table::FileSet;
 use crate::{Progress, Result};
 
-/// Longer than the tick of the clock that local file systems stamp files with.
-const CLOCK_TICK: Duration = Duration::from_millis(20);
+/// Longer than the tick of the clock that local file systems stamp files with. A fuzzer would spend its time waiting.
+const CLOCK_TICK: Duration = Duration::from_millis(if cfg!(fuzzing) { 0 } else { 20 });
 
 /// The tick of file systems that keep whole seconds; that of FAT is the longest.
 const COARSE_CLOCK_TICK: Duration = Duration::from_secs(2);
@@ -26,12 +25,19 @@ pub(super) struct Survey {
     pub(super) sources: Vec<Source>,
     /// Those who can read all the sources.
     pub(super) audience: Audience,
+    /// Without the lists, it takes no memory for each file, and no file can be hashed.
+    pub(super) lists_files: bool,
 }
 
 pub(super) struct Source {
     pub(super) stamp: Stamp,
     /// The hash of its files' names and sizes.
     pub(super) listing: u128,
+    /// The hash of its files' paths, sizes and times. Inodes play no part, since some network file systems number a
+    /// file anew whenever they have forgotten it.
+    times: u128,
+    /// From when another write to any of its files would change that file's times.
+    settled: Instant,
     pub(super) files: Vec<SourceFile>,
 }
 
@@ -50,9 +56,15 @@ pub(super) struct SourceFile {
 
 impl Survey {
     /// `cache` is absolute. The sources narrow `audience`.
-    pub(super) fn take(cache: &Path, sources: &[PathBuf], audience: Audience, progress: &Progress) -> Result<Self> {
+    pub(super) fn take(
+        cache: &Path,
+        sources: &[PathBuf],
+        audience: Audience,
+        lists_files: bool,
+        progress: &Progress,
+    ) -> Result<Self> {
         let cache = resolved(cache);
-        let mut survey = Self { sources: Vec::new(), audience };
+        let mut survey = Self { sources: Vec::new(), audience, lists_files };
         for source in sources {
             survey.add(source, &cache, progress).in_file(source)?;
         }
@@ -70,19 +82,21 @@ impl Survey {
             holds_cache: cache.starts_with(&path),
             progress,
             ancestors: Vec::new(),
-            files: Vec::new(),
             audience: &mut self.audience,
+            status: Xxh3::new(),
+            listing: Xxh3::new(),
+            times: Xxh3::new(),
+            unsettled: Duration::ZERO,
+            files: self.lists_files.then(Vec::new),
         };
         walk.visit(path.clone(), Vec::new(), &metadata)?;
-        let files = walk.files;
-        let mut status = Xxh3::new();
-        let mut listing = Xxh3::new();
-        for file in &files {
-            file.hash_status_into(&mut status);
-            file.hash_into(&mut listing, &[]);
-        }
-        let stamp = Stamp { place: place(&path, cache), status: status.digest128() };
-        self.sources.push(Source { stamp, listing: listing.digest128(), files });
+        self.sources.push(Source {
+            stamp: Stamp { place: place(&path, cache), status: walk.status.digest128() },
+            listing: walk.listing.digest128(),
+            times: walk.times.digest128(),
+            settled: Instant::now() + walk.unsettled,
+            files: walk.files.unwrap_or_default(),
+        });
         Ok(())
     }
 
@@ -91,27 +105,16 @@ impl Survey {
     }
 
     /// The position of the first source whose files have other paths, sizes or times in a later survey.
-    ///
-    /// Inodes play no part, since some network file systems number a file anew whenever they have forgotten it.
     pub(super) fn first_change(&self, later: &Self) -> Option<usize> {
-        fn status(file: &SourceFile) -> (&Path, &[u8], u64, i128, i128) {
-            (&file.path, &file.name, file.bytes, file.modified, file.changed)
-        }
-        let mut pairs = self.sources.iter().zip(&later.sources);
-        pairs.position(|(before, after)| before.files.iter().map(status).ne(after.files.iter().map(status)))
+        self.sources.iter().zip(&later.sources).position(|(before, after)| before.times != after.times)
     }
 }
 
-/// Waits until another write to any of the files would change its times. Within one tick of the clock it might not.
-pub(super) fn let_clock_tick<'a>(files: impl Iterator<Item = &'a SourceFile>) {
-    let now = nanoseconds(SystemTime::now());
-    let wait = |file: &SourceFile| {
-        let tick = if file.changed % 1_000_000_000 == 0 { COARSE_CLOCK_TICK } else { CLOCK_TICK };
-        // A time in the future is that of a server whose clock is ahead.
-        let age = (now - file.changed).clamp(0, u64::MAX.into());
-        tick.saturating_sub(Duration::from_nanos(age as u64))
-    };
-    std::thread::sleep(files.map(wait).max().unwrap_or_default());
+impl Source {
+    /// Waits until another write to any of the files would change its times. Within one tick of the clock it might not.
+    pub(super) fn let_clock_tick(&self) {
+        std::thread::sleep(self.settled.saturating_duration_since(Instant::now()));
+    }
 }
 
 fn nanoseconds(time: SystemTime) -> i128 {
@@ -122,8 +125,9 @@ fn nanoseconds(time: SystemTime) -> i128 {
 }
 
 impl SourceFile {
+    /// Its `state` is still to be set.
     fn new(path: PathBuf, name: Vec<u8>, metadata: &Metadata) -> Result<Self> {
-        let mut file = Self {
+        Ok(Self {
             path,
             name,
             bytes: metadata.len(),
@@ -131,12 +135,21 @@ impl SourceFile {
             changed: sys::change_time(metadata),
             inode: sys::inode(metadata),
             state: 0,
-        };
+        })
+    }
+
+    fn with_state(self) -> Self {
         let mut state = Xxh3::new();
-        file.hash_status_into(&mut state);
-        state.update(file.path.as_os_str().as_encoded_bytes());
-        file.state = state.digest128();
-        Ok(file)
+        self.hash_status_into(&mut state);
+        state.update(self.path.as_os_str().as_encoded_bytes());
+        Self { state: state.digest128(), ..self }
+    }
+
+    fn rest_of_tick(&self) -> Duration {
+        let tick = if self.changed % 1_000_000_000 == 0 { COARSE_CLOCK_TICK } else { CLOCK_TICK };
+        // A time in the future is that of a server whose clock is ahead.
+        let age = (nanoseconds(SystemTime::now()) - self.changed).clamp(0, u64::MAX.into());
+        tick.saturating_sub(Duration::from_nanos(age as u64))
     }
 
     /// Adds its name and size, and then `more`.
@@ -157,8 +170,12 @@ struct Walk<'a> {
     holds_cache: bool,
     progress: &'a Progress,
     ancestors: Vec<PathBuf>,
-    files: Vec<SourceFile>,
     audience: &'a mut Audience,
+    status: Xxh3,
+    listing: Xxh3,
+    times: Xxh3,
+    unsettled: Duration,
+    files: Option<Vec<SourceFile>>,
 }
 
 impl Walk<'_> {
@@ -170,9 +187,20 @@ impl Walk<'_> {
         }
         if metadata.is_file() && !(self.holds_cache && self.is_peer(&path)) {
             self.audience.narrow(&path, metadata);
-            self.files.push(SourceFile::new(path, name, metadata)?);
+            self.add(SourceFile::new(path, name, metadata)?);
         }
         Ok(())
+    }
+
+    fn add(&mut self, file: SourceFile) {
+        file.hash_status_into(&mut self.status);
+        file.hash_into(&mut self.listing, &[]);
+        file.hash_into(&mut self.times, bytemuck::bytes_of(&[file.modified, file.changed]));
+        self.times.update(file.path.as_os_str().as_encoded_bytes());
+        self.unsettled = self.unsettled.max(file.rest_of_tick());
+        if let Some(files) = &mut self.files {
+            files.push(file.with_state());
+        }
     }
 
     /// Whether a file is a cache of a directory that holds this cache. If each counted the other, neither would ever
@@ -192,21 +220,20 @@ impl Walk<'_> {
         if self.ancestors.contains(&path) {
             return Ok(());
         }
-        let children = std::fs::read_dir(&path)?.map(|entry| {
-            let entry = entry?;
-            Ok((entry.file_name(), entry.file_type().is_ok_and(|kind| kind.is_symlink())))
-        });
-        let mut children: Vec<(OsString, bool)> = children.collect::<io::Result<_>>()?;
-        children.sort_unstable();
+        let mut children: Vec<DirEntry> = std::fs::read_dir(&path)?.collect::<io::Result<_>>()?;
+        children.sort_by_cached_key(DirEntry::file_name);
         self.ancestors.push(path.clone());
-        for (child, is_link) in children {
-            let child_path = path.join(&child);
+        for entry in children {
+            let child_path = entry.path();
+            let child = entry.file_name();
             let child = child.as_encoded_bytes();
+            let is_link = entry.file_type().is_ok_and(|kind| kind.is_symlink());
             let links_to_cache = is_link && destination(&child_path).is_ok_and(|end| resolved(&end) == self.cache);
             if child_path == self.cache || links_to_cache || is_transient(child) {
                 continue;
             }
-            match std::fs::metadata(&child_path) {
+            // On Unix an entry is looked up within its open directory, which is faster. Windows would give stale sizes.
+            match if is_link || !cfg!(unix) { child_path.metadata() } else { entry.metadata() } {
                 Ok(metadata) => self.visit(child_path, [name, b"/", child].concat(), &metadata)?,
                 // A link that leads nowhere, or a file that has just gone.
                 Err(error) if error.kind() == io::ErrorKind::NotFound || is_link => {}

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use crate::Result;
+use crate::batch::dotted::{STRUCT_KEY, renamed_structs};
 use crate::dataset::recipe::Recipe;
-use crate::dataset::{Dataset, Field};
+use crate::dataset::{Dataset, Field, Metadata};
 use crate::error::{InFile, ensure, err};
 use crate::table::derived::{Columns, Concat};
 
@@ -31,18 +32,25 @@ impl Dataset {
             }
         }
         let table = Arc::new(Columns::new(&[Arc::clone(self.table()), Arc::clone(other.table())], columns));
-        Self::derive(&[self, other], Recipe::new("with_columns"), table, bytes_of(&[self, other]), None)
+        let joined = Self::derive(&[self, other], Recipe::new("with_columns"), table, bytes_of(&[self, other]), None)?;
+        Ok(joined.with_metadata(other.metadata()?.into_iter().filter(|(key, _)| key.starts_with(STRUCT_KEY))))
     }
 
-    /// The same rows, with new names for some columns. Each pair is an old name and a new one.
+    /// The same rows, with new names for some columns or groups of columns. Each pair is an old name and a new one.
     pub fn rename(&self, names: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>) -> Result<Self> {
         let mut fields = self.schema().fields().to_vec();
+        let metadata = self.metadata()?;
+        let mut structs = Metadata::new();
         for (old, new) in names {
-            fields[self.schema().position(old.as_ref()).in_file(self.path())?].name = new.as_ref().into();
+            for position in self.column_or_group(old.as_ref())? {
+                let rest = &self.schema().fields()[position].name()[old.as_ref().len()..];
+                fields[position].name = format!("{}{rest}", new.as_ref()).into();
+            }
+            structs.extend(renamed_structs(&metadata, old.as_ref(), new.as_ref()));
         }
         let columns = fields.into_iter().enumerate().map(|(position, field)| (0, position, field)).collect();
         let table = Arc::new(Columns::new(std::slice::from_ref(self.table()), columns));
-        Self::derive(&[self], Recipe::new("rename"), table, self.stored_bytes(), None)
+        Ok(Self::derive(&[self], Recipe::new("rename"), table, self.stored_bytes(), None)?.with_metadata(structs))
     }
 }
 

@@ -32,7 +32,7 @@ use self::layout::Layout;
 use super::Format;
 use super::source::{Source, Span, Stream, from_io, gunzip};
 use super::unzip::unzip;
-use crate::dataset::Metadata;
+use crate::dataset::{HashSlot, Metadata};
 use crate::error::{InFile, ensure};
 use crate::{DType, Progress, Result};
 
@@ -64,6 +64,8 @@ struct Extent {
     packing: Packing,
     /// Bytes of header, once unpacked, before the elements.
     header_bytes: u64,
+    /// The file's, if the array is all of it.
+    hash: Option<HashSlot>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -78,7 +80,7 @@ impl Contents {
         let lone = |read_header: &dyn Fn(&mut Stream) -> Result<(Layout, u64)>| {
             let (layout, header_bytes) = read_header(&mut source.stream(&Progress::new())?)?;
             let packing = if source.is_gzipped { Packing::Gzip } else { Packing::Plain };
-            Self::lone(layout, Extent { stored: 0..source.len, packing, header_bytes })
+            Self::lone(layout, Extent { stored: 0..source.len, packing, header_bytes, hash: source.hash.clone() })
         };
         let contents = match format {
             #[cfg(feature = "npy")]
@@ -104,7 +106,7 @@ impl Contents {
 
 impl Extent {
     fn plain(stored: Range<u64>) -> Self {
-        Self { stored, packing: Packing::Plain, header_bytes: 0 }
+        Self { stored, packing: Packing::Plain, header_bytes: 0, hash: None }
     }
 
     /// Where the elements start in the file, if they lie there as they are.
@@ -135,8 +137,8 @@ impl Extent {
     fn open(&self, file: &Arc<File>, progress: &Progress) -> Result<Stream> {
         let stored = Span::new(Arc::clone(file), self.stored.clone(), progress);
         let mut stream: Stream = match self.packing {
-            Packing::Plain => Box::new(stored),
-            Packing::Gzip => gunzip(stored),
+            Packing::Plain => stored.tapped(self.hash.as_ref()),
+            Packing::Gzip => gunzip(stored.tapped(self.hash.as_ref())),
             Packing::Zip { is_deflated, crc } => unzip(stored, is_deflated, crc),
         };
         std::io::copy(&mut stream.by_ref().take(self.header_bytes), &mut std::io::sink()).map_err(from_io)?;

@@ -27,8 +27,7 @@ pub(super) fn contents(source: &Source) -> Result<Contents> {
         let start = member.data_start().unwrap_or(u64::MAX);
         let method = member.compression();
         let packing = Packing::Zip { is_deflated: method == CompressionMethod::Deflated, crc: member.crc32() };
-        let mut extent =
-            Extent { stored: start..start.saturating_add(member.compressed_size()), packing, header_bytes: 0 };
+        let mut extent = Extent { packing, ..Extent::plain(start..start.saturating_add(member.compressed_size())) };
         let mut read_layout = || {
             ensure!(extent.stored.end <= source.len, Truncated, "the archive ends inside the array");
             let is_known = matches!(method, CompressionMethod::Stored | CompressionMethod::Deflated);

@@ -48,5 +48,6 @@ pub(super) fn bare(source: &Source, dtype: Option<DType>) -> Result<Contents> {
     ensure!(!is_gzipped, Unsupported, "bare tokens cannot be read while gzipped; run gunzip first");
     crate::view::byte_len_of(dtype, &[])?;
     ensure!(len.is_multiple_of(dtype.size()), Malformed, "{len} bytes are not a whole number of {dtype} tokens");
-    Contents::lone(Layout::plain(dtype, vec![len / dtype.size()], false)?, Extent::plain(0..source.len))
+    let extent = Extent { hash: source.hash.clone(), ..Extent::plain(0..source.len) };
+    Contents::lone(Layout::plain(dtype, vec![len / dtype.size()], false)?, extent)
 }

@@ -192,9 +192,7 @@ impl<'a> ColumnarImporter<'a> {
                 names.iter().for_each(|name| sink.describe_column(name, LARGE_OFFSETS.0, LARGE_OFFSETS.1));
             }
         }
-        for (key, lists) in struct_metadata(&arrow_schema::Schema::new(fields.clone())) {
-            sink.writer.set_metadata(key, lists)?;
-        }
+        sink.note_structs(struct_metadata(&arrow_schema::Schema::new(fields.clone())))?;
         // It describes the columns, as pandas' does, so it holds only while they are unchanged.
         if self.options.changes_columns() || sink.has_retyped() || fields != *schema.fields() {
             return Ok(());

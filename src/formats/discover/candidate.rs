@@ -2,24 +2,26 @@
 
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use crate::Result;
 use crate::error::ensure;
 use crate::formats::Format;
 use crate::formats::partitions::{Cell, cell_of};
 
+/// A folder may have millions, so each is kept small.
 #[derive(Clone, Debug)]
 pub(super) struct Candidate {
-    pub(super) path: PathBuf,
+    pub(super) path: Arc<Path>,
     /// The user gave this very path.
     pub(super) is_named: bool,
     pub(super) format: Option<Format>,
     /// Which catalog lists it, and where, if one does. Such a file is data, whatever its name.
-    pub(super) position: Option<(usize, usize)>,
+    pub(super) position: Option<(u32, u32)>,
     /// The split that the list gives it.
-    pub(super) stated_split: Option<String>,
+    pub(super) stated_split: Option<Arc<str>>,
     /// The partition that the list gives it, in place of its folders' names.
-    pub(super) stated_cells: Option<Vec<Cell>>,
+    pub(super) stated_cells: Option<Box<[Cell]>>,
     /// The code of its class, if it is a row that has one.
     pub(super) class: Option<i32>,
 }
@@ -27,7 +29,7 @@ pub(super) struct Candidate {
 impl Candidate {
     pub(super) fn at(path: PathBuf) -> Self {
         Self {
-            path,
+            path: path.into(),
             is_named: false,
             format: None,
             position: None,
@@ -53,7 +55,7 @@ impl Candidate {
     /// The values that all the file's rows have.
     pub(super) fn cells(&self, base: &Path) -> Result<Vec<Cell>> {
         if let Some(cells) = &self.stated_cells {
-            return Ok(cells.clone());
+            return Ok(cells.to_vec());
         }
         let mut cells: Vec<Cell> = Vec::new();
         for cell in self.folders(base).filter_map(cell_of) {

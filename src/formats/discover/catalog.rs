@@ -63,7 +63,8 @@ impl Catalogs {
         for (index, file) in files.into_iter().enumerate() {
             let is_inside = file.path.components().all(|part| matches!(part, Component::Normal(_)));
             ensure!(is_inside, Unsupported, "its list of files has {:?}, which lies outside the folder", file.path);
-            by_path.insert(root.join(&file.path), Candidate { position: Some((self.read.len(), index)), ..file });
+            let position = Some((self.read.len() as u32, index as u32));
+            by_path.insert(root.join(&file.path), Candidate { position, ..file });
         }
         Ok(Catalog(by_path))
     }

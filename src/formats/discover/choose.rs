@@ -48,14 +48,14 @@ pub(super) fn data_files(
     }
     let unprejudiced = ImportOptions { format: None, ..options.clone() };
     let wanted = options.format.map(Format::for_import);
-    let paths: HashSet<&PathBuf> = candidates.iter().map(|file| &file.path).collect();
+    let paths: HashSet<&Path> = candidates.iter().map(|file| &*file.path).filter(|path| !is_media(path)).collect();
     let is_compressed_copy = |file: &Candidate| {
         let name = file.name().to_lowercase();
-        COMPRESSED_ENDINGS.iter().any(|ending| name.ends_with(ending)) && paths.contains(&file.path.with_extension(""))
+        COMPRESSED_ENDINGS.iter().any(|ending| name.ends_with(ending)) && paths.contains(&*file.path.with_extension(""))
     };
     let judge = |file: &Candidate| match file.position {
         Some(_) => Ok(None),
-        None if is_compressed_copy(file) || is_media(&file.path) => Ok(None),
+        None if is_media(&file.path) || is_compressed_copy(file) => Ok(None),
         None => evidence_for(file, wanted, &unprejudiced),
     };
     let judged: Vec<Option<(Evidence, Format)>> = candidates.iter().map(judge).collect::<Result<_>>()?;
@@ -99,7 +99,7 @@ fn note_skipped(skipped: &[PathBuf], base: &Path, notices: &mut Notices) {
 
 /// The files for a format that any text, or any bytes, can have.
 fn plain_files(
-    candidates: Vec<Candidate>,
+    mut candidates: Vec<Candidate>,
     format: Format,
     base: &Path,
     options: &ImportOptions,
@@ -121,19 +121,18 @@ fn plain_files(
         }
         if format == Format::Media || extension == "txt" { Ok(true) } else { holds_text(&file.path, options) }
     };
-    let mut kept = Vec::new();
     let mut skipped = Vec::new();
-    for file in candidates {
+    for file in &mut candidates {
         options.progress.advance(0)?;
-        if is_data(&file).in_file(&file.path)? {
-            kept.push(Candidate { format: Some(format), ..file });
-        } else {
+        file.format = is_data(file).in_file(&file.path)?.then_some(format);
+        if file.format.is_none() {
             skipped.push(file.path.strip_prefix(base).unwrap_or(&file.path).to_owned());
         }
     }
-    ensure!(!kept.is_empty(), InvalidArgument, "the directory holds no files to import as {format}");
+    candidates.retain(|file| file.format.is_some());
+    ensure!(!candidates.is_empty(), InvalidArgument, "the directory holds no files to import as {format}");
     note_skipped(&skipped, base, notices);
-    Ok(kept)
+    Ok(candidates)
 }
 
 fn holds_text(path: &Path, options: &ImportOptions) -> Result<bool> {

@@ -5,13 +5,14 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::Path;
+use std::sync::Arc;
 
 use super::candidate::Candidate;
 use super::splits::split_word_in;
 use crate::error::{InFile, err};
 use crate::formats::notices::Notices;
 use crate::formats::partitions::cell_of;
-use crate::{Categories, Column, Result};
+use crate::{Categories, Column, LogicalType, Result};
 
 /// What the rows of such an import have besides the files' contents.
 pub(crate) struct FileRows {
@@ -32,12 +33,15 @@ impl Default for FileRows {
 impl FileRows {
     /// `classes` are sorted.
     pub(super) fn new(files: &[Candidate], base: &Path, classes: &[String], notices: &mut Notices) -> Result<Self> {
-        let path_of = |file: &Candidate| {
+        let mut bytes = Vec::new();
+        let mut offsets = vec![0];
+        for file in files {
             let below = file.path.strip_prefix(base).unwrap_or(&file.path).to_str();
             let below = below.ok_or_else(|| err!(Malformed, "the path is not UTF-8; rename it")).in_file(&file.path)?;
-            Ok(below.replace(std::path::MAIN_SEPARATOR, "/"))
-        };
-        let paths = Column::text(files.iter().map(path_of).collect::<Result<Vec<String>>>()?);
+            bytes.extend(below.replace(std::path::MAIN_SEPARATOR, "/").bytes());
+            offsets.push(bytes.len() as u64);
+        }
+        let paths = Column::ragged(bytes, offsets)?.labelled(LogicalType::Text);
         let codes: Vec<Option<i32>> = files.iter().map(|file| file.class).collect();
         let has_labels = codes.iter().any(Option::is_some);
         if let Some(file) = files.iter().find(|file| has_labels && file.class.is_none()) {
@@ -115,7 +119,8 @@ fn holds_splits(groups: &[Group<'_>], depth: usize) -> bool {
 fn take_split(group: &mut Group<'_>, depth: usize) {
     let folder = (depth < group.folders.len()).then(|| group.folders.remove(depth));
     let split = folder.as_deref().map_or("other", |folder| split_word_in(folder).unwrap_or(folder));
-    group.files.iter_mut().for_each(|file| file.stated_split = Some(split.to_owned()));
+    let split = Arc::from(split);
+    group.files.iter_mut().for_each(|file| file.stated_split = Some(Arc::clone(&split)));
 }
 
 /// Names such as `train_0001.png` show splits only if every file has one.
@@ -123,13 +128,13 @@ fn split_by_names(groups: &mut [Group<'_>]) {
     let word_of = |file: &Candidate| split_word_in(&file.name());
     let are_all_marked = groups.iter().flat_map(|group| &*group.files).all(|file| word_of(file).is_some());
     for file in groups.iter_mut().flat_map(|group| &mut *group.files) {
-        file.stated_split = if are_all_marked { word_of(file).map(str::to_owned) } else { None };
+        file.stated_split = if are_all_marked { word_of(file).map(Arc::from) } else { None };
     }
 }
 
 /// `test/images/` beside `train/cat/` and `train/dog/` is no class: it is its split's one folder, and no other's.
 fn forget_unlabelled_folders(groups: &mut [Group<'_>]) {
-    let mut by_split: BTreeMap<Option<String>, HashSet<Vec<String>>> = BTreeMap::new();
+    let mut by_split: BTreeMap<Option<Arc<str>>, HashSet<Vec<String>>> = BTreeMap::new();
     for group in &*groups {
         by_split.entry(group.files[0].stated_split.clone()).or_default().insert(group.folders.clone());
     }
@@ -141,7 +146,7 @@ fn forget_unlabelled_folders(groups: &mut [Group<'_>]) {
 
 /// In `seg_train/seg_train/cat/`, the one folder that holds all the classes of a split is none of them.
 fn drop_wrappers(groups: &mut [Group<'_>]) {
-    let mut by_split: BTreeMap<Option<String>, Vec<&mut Vec<String>>> = BTreeMap::new();
+    let mut by_split: BTreeMap<Option<Arc<str>>, Vec<&mut Vec<String>>> = BTreeMap::new();
     for group in groups.iter_mut().filter(|group| !group.folders.is_empty()) {
         by_split.entry(group.files[0].stated_split.clone()).or_default().push(&mut group.folders);
     }

@@ -36,7 +36,7 @@ pub(super) fn shards(root: &Path) -> Result<Option<Vec<Candidate>>> {
 }
 
 fn in_split(path: PathBuf, split: &str) -> Candidate {
-    Candidate { stated_split: Some(split.to_owned()), ..Candidate::at(path) }
+    Candidate { stated_split: Some(split.into()), ..Candidate::at(path) }
 }
 
 /// What `save_to_disk` wrote last.

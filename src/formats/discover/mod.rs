@@ -21,6 +21,7 @@ mod walk;
 use std::collections::HashSet;
 use std::io::Read;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use self::candidate::Candidate;
 pub(super) use self::classes::FileRows;
@@ -31,6 +32,7 @@ use super::notices::Notices;
 use super::partitions::Partitions;
 use super::source::{Source, Stream};
 use super::{Format, ImportOptions};
+use crate::dataset::{HashSlot, Hashing};
 use crate::error::{InFile, ensure, err};
 use crate::{Progress, Result};
 
@@ -75,7 +77,11 @@ pub(super) fn discover(paths: &[PathBuf], options: &ImportOptions, notices: &mut
             splits::refuse_several(&data, &base).in_file(path)?;
             note_folders(&data, &base, notices);
         }
-        found.extend(data);
+        if found.is_empty() {
+            found = data
+        } else {
+            found.extend(data)
+        }
         bases.push(base);
     }
     ensure!(!found.is_empty(), InvalidArgument, "there are no files to import");
@@ -95,18 +101,22 @@ pub(super) fn discover(paths: &[PathBuf], options: &ImportOptions, notices: &mut
     }
     let file_rows = if are_rows { FileRows::new(&found, &base, &classes, notices)? } else { FileRows::default() };
 
-    let (format, mut files) = identify(found, options)?;
-    if format == Format::Megatron {
-        // Both files of a pair may be named, and count once.
-        let mut seen = HashSet::new();
-        files.retain(|(_, source)| seen.insert(source.path.with_extension("")));
-    }
+    let is_partitioned = found.iter().any(|file| !file.cells(&base).is_ok_and(|cells| cells.is_empty()));
     let mut partitions = Partitions::default();
-    for (candidate, source) in &files {
-        let cells = candidate.cells(&base).in_file(&source.path)?;
-        partitions.add_file(&source.path, cells);
-    }
-    let sources: Vec<Source> = files.into_iter().map(|(_, source)| source).collect();
+    let mut sources = Vec::with_capacity(found.len());
+    let mut pairs = HashSet::new();
+    let format = identify(found, options, |format, candidate, mut source| {
+        // Both files of a Megatron pair may be named, and count once.
+        if format == Format::Megatron && !pairs.insert(source.path.with_extension("")) {
+            return Ok(());
+        }
+        if is_partitioned {
+            partitions.add_file(&source.path, candidate.cells(&base).in_file(&source.path)?);
+        }
+        source.hash = is_read_in_order(format).then(HashSlot::default);
+        sources.push(source);
+        Ok(())
+    })?;
     #[cfg(feature = "parquet")]
     if format == Format::Parquet {
         partitions.declare_as_pandas_did(&sources[0]);
@@ -114,34 +124,37 @@ pub(super) fn discover(paths: &[PathBuf], options: &ImportOptions, notices: &mut
     Ok(Discovered { format, sources, partitions, file_rows })
 }
 
-/// Opens the files, leaves out the empty parts, and finds the one format that the others have.
-fn identify(found: Vec<Candidate>, options: &ImportOptions) -> Result<(Format, Vec<(Candidate, Source)>)> {
+/// Opens the files, and hands all but the empty parts to `keep`. Returns the one format that those have.
+fn identify(
+    found: Vec<Candidate>,
+    options: &ImportOptions,
+    mut keep: impl FnMut(Format, &Candidate, Source) -> Result<()>,
+) -> Result<Format> {
     let keeps_empty = |candidate: &Candidate| candidate.is_a_row() || candidate.format == Some(Format::Lines);
-    let may_drop_parts = found.len() > 1 && !found.iter().any(keeps_empty);
-    let open = |candidate: Candidate| {
+    let has_data = |file: &Candidate| !Source::new(&file.path).is_ok_and(|source| is_empty_part(&source, options));
+    let drops_empty = found.len() > 1 && !found.iter().any(keeps_empty) && found.iter().any(has_data);
+    let mut first = None;
+    for candidate in found {
         options.progress.advance(0)?;
-        let open = if candidate.format == Some(Format::Media) { Source::unopened } else { Source::new };
-        open(&candidate.path).map(|source| (candidate, source))
-    };
-    let mut files: Vec<_> = found.into_iter().map(open).collect::<Result<_>>()?;
-    if let Some(first_with_data) =
-        files.iter().position(|(_, source)| may_drop_parts && !is_empty_part(source, options))
-    {
-        files.drain(..first_with_data);
-        files.retain(|(_, source)| !is_empty_part(source, options));
-    }
-    let format_of =
-        |(candidate, source): &(Candidate, Source)| candidate.format.map_or_else(|| detect(source, options), Ok);
-    let format = format_of(&files[0])?;
-    for file in &files[1..] {
-        let other = format_of(file)?;
-        if other != format {
-            let first = files[0].1.path.display();
-            let advice = "import one format at a time, or choose with --format";
-            return Err(err!(Ambiguous, "this is {other}, but {first} is {format}; {advice}").in_file(&file.1.path));
+        let path = &candidate.path;
+        let source = if candidate.format == Some(Format::Media) { Source::unopened(path) } else { Source::new(path) }?;
+        if drops_empty && is_empty_part(&source, options) {
+            continue;
         }
+        let own = candidate.format.map_or_else(|| detect(&source, options), Ok)?;
+        let (format, first) = first.get_or_insert_with(|| (own, Arc::clone(path)));
+        if own != *format {
+            let advice = "import one format at a time, or choose with --format";
+            return Err(err!(Ambiguous, "this is {own}, but {} is {format}; {advice}", first.display()).in_file(path));
+        }
+        keep(own, &candidate, source)?;
     }
-    Ok((format, files))
+    first.map(|(format, _)| format).ok_or_else(|| err!(Changed, "the files changed during the import"))
+}
+
+fn is_read_in_order(format: Format) -> bool {
+    use Format::{Csv, Idx, JsonLines, Libsvm, Lines, LlmC, Npy, Tokens, WebDataset};
+    matches!(format, Csv | Idx | JsonLines | Libsvm | Lines | LlmC | Npy | Tokens | WebDataset)
 }
 
 /// Whether a file is what a task with no rows leaves. It may lack the columns or the types of the other parts.
@@ -208,6 +221,15 @@ impl Discovered {
             names.update(&self.file_rows.digest().to_le_bytes());
         }
         format!("{:032x} {:032x}", names.digest128(), self.partitions.digest())
+    }
+
+    /// A second pass over the files would slow an import that does little more than copy them.
+    pub(super) fn hashing(&self) -> Hashing {
+        match self.sources.iter().map(|source| source.hash.clone()).collect() {
+            Some(slots) => Hashing::Tapped(slots),
+            None if self.format == Format::Parquet => Hashing::Beside,
+            None => Hashing::Never,
+        }
     }
 
     /// What the cache watches. A folder that holds nothing but rows stands for them, which costs far less for each.

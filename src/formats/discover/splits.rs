@@ -67,7 +67,7 @@ fn resolve<'a>(word: &str, names: &[&'a str]) -> Option<&'a str> {
 /// Each file's split, if any has one.
 fn splits_of(files: &[Candidate], base: &Path) -> Option<Vec<String>> {
     if files.iter().all(Candidate::is_a_row) {
-        return files.iter().map(|file| file.stated_split.clone()).collect();
+        return files.iter().map(|file| file.stated_split.as_deref().map(str::to_owned)).collect();
     }
     let names: Vec<Vec<String>> = files.iter().map(|file| names_on_path(file, base)).collect();
     let marks: Vec<Vec<Mark>> = files.iter().zip(&names).map(|(file, names)| marks_of(file, names)).collect();
@@ -122,7 +122,7 @@ struct Mark {
 
 fn marks_of(file: &Candidate, names: &[String]) -> Vec<Mark> {
     if let Some(split) = &file.stated_split {
-        return vec![Mark { split: split.clone(), depth: 0 }];
+        return vec![Mark { split: split.to_string(), depth: 0 }];
     }
     let mut marks = Vec::new();
     for (depth, name) in names.iter().enumerate() {

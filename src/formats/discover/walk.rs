@@ -1,5 +1,6 @@
 //! Listing the files that a directory or a pattern stands for.
 
+use std::cmp::Ordering;
 use std::collections::{HashSet, VecDeque};
 use std::path::{Path, PathBuf};
 
@@ -112,7 +113,7 @@ impl<'a> Walk<'a> {
         match self.catalogs.around(&real)? {
             Some(catalog) => {
                 let listed = catalog.get(&real.join(path.file_name().unwrap_or_default()));
-                self.found.extend(listed.map(|listed| Candidate { path, ..listed.clone() }));
+                self.found.extend(listed.map(|listed| Candidate { path: path.into(), ..listed.clone() }));
             }
             None => self.found.push(Candidate::at(path)),
         }
@@ -125,13 +126,14 @@ impl<'a> Walk<'a> {
         }
         self.entered.clear();
         let mut found = std::mem::take(&mut self.found);
-        found.sort_by_cached_key(|file| natural_order(&file.path));
+        found.sort_unstable_by(|left, right| natural_order(&left.path, &right.path));
         // Each list keeps its own order, as far as its files are neighbours.
         let same_list = |left: &Candidate, right: &Candidate| {
             let list_of = |file: &Candidate| file.position.map(|(catalog, _)| catalog);
             list_of(left) == list_of(right)
         };
-        found.chunk_by_mut(same_list).for_each(|files| files.sort_by_key(|file| file.position));
+        let lists = found.chunk_by_mut(same_list).filter(|files| files[0].position.is_some());
+        lists.for_each(|files| files.sort_by_key(|file| file.position));
         Ok(found)
     }
 
@@ -146,7 +148,7 @@ impl<'a> Walk<'a> {
         }
         if let Some(catalog) = self.catalogs.around(&real).in_file(directory)? {
             for (name, listed) in catalog.below(&real) {
-                self.found.push(Candidate { path: directory.join(name), ..listed.clone() });
+                self.found.push(Candidate { path: directory.join(name).into(), ..listed.clone() });
             }
             return Ok(());
         }
@@ -198,11 +200,16 @@ fn check_leads_elsewhere(link: &Path, real_folder: &Path) -> Result<()> {
 }
 
 /// Sorts `part-2` before `part-10`.
-fn natural_order(path: &Path) -> Vec<(usize, Vec<u8>)> {
-    let bytes = path.as_os_str().as_encoded_bytes();
-    let runs = bytes.chunk_by(|left, right| left.is_ascii_digit() == right.is_ascii_digit()).map(|run| {
-        let zeros = run.iter().take_while(|&&byte| byte == b'0').count();
-        (if run[0].is_ascii_digit() { run.len() - zeros } else { usize::MAX }, run[zeros..].to_vec())
-    });
-    runs.chain([(0, bytes.to_vec())]).collect()
+fn natural_order(left: &Path, right: &Path) -> Ordering {
+    /// A run of digits is ordered by its length and then by its digits, and comes before any text.
+    fn runs(bytes: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {
+        bytes.chunk_by(|left, right| left.is_ascii_digit() == right.is_ascii_digit()).map(|run| {
+            let zeros = run.iter().take_while(|&&byte| byte == b'0').count();
+            (if run[0].is_ascii_digit() { run.len() - zeros } else { usize::MAX }, &run[zeros..])
+        })
+    }
+    let [left, right] = [left, right].map(|path| path.as_os_str().as_encoded_bytes());
+    let shared = left.iter().zip(right).take_while(|(left, right)| left == right).count();
+    let start = left[..shared].iter().rposition(|byte| !byte.is_ascii_digit()).map_or(0, |last| last + 1);
+    runs(&left[start..]).cmp(runs(&right[start..])).then_with(|| left.cmp(right))
 }

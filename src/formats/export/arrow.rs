@@ -4,16 +4,14 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow_array::RecordBatch;
-use arrow_schema::{Schema, SchemaRef};
+use arrow_schema::{FieldRef, Fields, Schema, SchemaRef};
 
 use super::Job;
 #[cfg(feature = "arrow-ipc")]
 use super::Output;
-use crate::dataset::Field;
+use crate::dataset::{Field, Metadata};
 use crate::formats::columnar::forms::{LARGE_OFFSETS, forms_of};
-#[cfg(feature = "arrow-ipc")]
-use crate::interop::arrow_60::from_arrow_error;
-use crate::interop::arrow_60::{ToArrow, record_batch};
+use crate::interop::arrow_60::{ToArrow, from_arrow_error, record_batch, with_structs};
 use crate::{Batch, DType, LogicalType, Result, TimeUnit};
 
 #[cfg(feature = "arrow-ipc")]
@@ -35,7 +33,9 @@ pub(super) fn write_ipc_stream(job: &mut Job<'_>, file: &mut Output) -> Result<(
 /// The dataset's columns in Arrow's terms.
 pub(super) struct Table {
     pub(super) schema: SchemaRef,
-    forms: HashMap<String, ToArrow>,
+    /// By column, before any is put into a struct.
+    columns: HashMap<String, (ToArrow, FieldRef)>,
+    metadata: Metadata,
 }
 
 impl Table {
@@ -47,20 +47,24 @@ impl Table {
             change_to(field, is_parquet).into_iter().for_each(|change| job.notice(field.name(), change));
         }
         let bare = record_batch(&dataset.read(0..0)?, |name| forms[name])?.schema();
-        let fields = bare.fields().iter().zip(dataset.schema().fields()).map(|(theirs, ours)| {
+        let columns = bare.fields().iter().zip(dataset.schema().fields()).map(|(theirs, ours)| {
             let mut field = (**theirs).clone();
             for (key, value) in ours.metadata().iter().filter(|(key, _)| *key != LARGE_OFFSETS.0) {
                 field.metadata_mut().insert(key.clone(), value.clone());
             }
-            field
+            (ours.name().to_owned(), (forms[ours.name()], Arc::new(field)))
         });
-        let metadata: HashMap<String, String> = dataset.metadata()?.into_iter().collect();
-        Ok(Self { schema: Arc::new(Schema::new_with_metadata(fields.collect::<Vec<_>>(), metadata)), forms })
+        let table = Self { schema: Arc::clone(&bare), columns: columns.collect(), metadata: dataset.metadata()? };
+        let fields = table.convert(&dataset.read(0..0)?)?.schema().fields().clone();
+        let metadata: HashMap<String, String> = table.metadata.clone().into_iter().collect();
+        Ok(Self { schema: Arc::new(Schema::new_with_metadata(fields, metadata)), ..table })
     }
 
     /// Rows of all the columns, or of some.
     pub(super) fn convert(&self, rows: &Batch) -> Result<RecordBatch> {
-        record_batch(rows, |name| self.forms[name])
+        let fields: Fields = rows.columns().map(|(name, _)| Arc::clone(&self.columns[name].1)).collect();
+        let flat = record_batch(rows, |name| self.columns[name].0)?.with_schema(Arc::new(Schema::new(fields)));
+        with_structs(&flat.map_err(from_arrow_error)?, &self.metadata)
     }
 
     #[cfg(feature = "arrow-ipc")]

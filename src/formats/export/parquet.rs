@@ -6,7 +6,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow_schema::{FieldRef, Schema};
+use arrow_array::RecordBatch;
+use arrow_schema::{DataType, FieldRef, Schema, SchemaRef};
 use parquet::arrow::arrow_writer::{ArrowColumnWriter, ArrowRowGroupWriterFactory, compute_leaves};
 use parquet::arrow::{ArrowSchemaConverter, add_encoded_arrow_schema_to_metadata};
 use parquet::basic::Compression;
@@ -42,18 +43,19 @@ pub(super) fn write(job: &mut Job<'_>, file: &mut Output) -> Result<()> {
     let mut writer = file_writer(file, &table.schema, Arc::new(with_schema)).map_err(from_parquet_error)?;
     let properties = Arc::new(properties);
 
-    let all_fields = table.schema.fields();
-    let all_cells = (u128::from(dataset.rows()) * all_fields.len() as u128).max(1);
+    let passes = passes_of(&table.schema);
+    let all_cells = (u128::from(dataset.rows()) * dataset.schema().fields().len() as u128).max(1);
     job.progress.add_total(dataset.stored_bytes());
     for rows in row_groups(job)? {
         let mut group = writer.next_row_group().map_err(from_parquet_error)?;
-        for fields in all_fields.chunks(COLUMNS_AT_ONCE) {
-            let mut encoders = encoders_of(fields, &properties).map_err(from_parquet_error)?;
-            let columns = dataset.select(fields.iter().map(|field| field.name()))?;
+        for names in &passes {
+            let columns = dataset.select(names)?;
+            let schema = table.convert(&columns.read(0..0)?)?.schema();
+            let mut encoders = encoders_of(schema, &properties).map_err(from_parquet_error)?;
             for page in columns.scan(&ScanOptions::new().rows(rows.clone()))? {
                 let page = table.convert(&page?)?;
-                encode(fields, page.columns(), &mut encoders).map_err(from_parquet_error)?;
-                let cells = (page.num_rows() * fields.len()) as u128;
+                encode(&page, &mut encoders).map_err(from_parquet_error)?;
+                let cells = (page.num_rows() * names.len()) as u128;
                 job.progress.advance((u128::from(dataset.stored_bytes()) * cells / all_cells) as u64)?;
             }
             for encoder in encoders {
@@ -63,6 +65,34 @@ pub(super) fn write(job: &mut Job<'_>, file: &mut Output) -> Result<()> {
         group.close().map_err(from_parquet_error)?;
     }
     writer.close().map(drop).map_err(from_parquet_error)
+}
+
+/// The columns of each pass, in the order of the file. Those of one list of structs share a pass, since together they
+/// decide its length.
+fn passes_of(schema: &Schema) -> Vec<Vec<String>> {
+    fn visit(name: String, data_type: &DataType, is_in_list: bool, may_cut: &mut bool, passes: &mut Vec<Vec<String>>) {
+        *may_cut |= !is_in_list;
+        match data_type {
+            DataType::List(item) | DataType::LargeList(item) => visit(name, item.data_type(), true, may_cut, passes),
+            DataType::Struct(fields) => {
+                let member = |field: &FieldRef| format!("{name}.{}", field.name());
+                fields.iter().for_each(|field| visit(member(field), field.data_type(), is_in_list, may_cut, passes));
+            }
+            _ => {
+                let may_cut = std::mem::take(may_cut);
+                match passes.last_mut().filter(|pass| pass.len() < COLUMNS_AT_ONCE || !may_cut) {
+                    Some(pass) => pass.push(name),
+                    None => passes.push(vec![name]),
+                }
+            }
+        }
+    }
+    let mut passes = Vec::new();
+    schema
+        .fields()
+        .iter()
+        .for_each(|field| visit(field.name().clone(), field.data_type(), false, &mut true, &mut passes));
+    passes
 }
 
 fn file_writer<W: std::io::Write + Send>(
@@ -75,19 +105,14 @@ fn file_writer<W: std::io::Write + Send>(
 }
 
 /// The library makes encoders only for all the columns of a file, so these come from a file that goes nowhere.
-fn encoders_of(fields: &[FieldRef], properties: &WriterPropertiesPtr) -> Result<Vec<ArrowColumnWriter>, ParquetError> {
-    let schema = Arc::new(Schema::new(fields));
+fn encoders_of(schema: SchemaRef, properties: &WriterPropertiesPtr) -> Result<Vec<ArrowColumnWriter>, ParquetError> {
     let nowhere = file_writer(std::io::sink(), &schema, Arc::clone(properties))?;
     ArrowRowGroupWriterFactory::try_new(&nowhere, schema)?.create_column_writers(0)
 }
 
-fn encode(
-    fields: &[FieldRef],
-    arrays: &[arrow_array::ArrayRef],
-    encoders: &mut [ArrowColumnWriter],
-) -> Result<(), ParquetError> {
+fn encode(page: &RecordBatch, encoders: &mut [ArrowColumnWriter]) -> Result<(), ParquetError> {
     let mut encoders = encoders.iter_mut();
-    for (field, array) in fields.iter().zip(arrays) {
+    for (field, array) in page.schema_ref().fields().iter().zip(page.columns()) {
         compute_leaves(field, array)?.iter().zip(&mut encoders).try_for_each(|(leaf, encoder)| encoder.write(leaf))?;
     }
     Ok(())

@@ -170,11 +170,13 @@ impl CellColumn {
 
     #[cold]
     fn misfit(&self, cell: &[u8]) -> Error {
-        let is_formatted = |spelling| self.is_cast && number::parse_formatted(cell, spelling).is_some();
         match self.parse(cell) {
             Some(_) => err!(ValueOutOfRange, "{} does not fit {}", quote(cell), self.dtype),
-            None if number::is_number(cell) || is_formatted(Spelling::Point) || is_formatted(Spelling::Comma) => {
+            None if number::is_number(cell) || (self.is_cast && number::is_formatted_number(cell)) => {
                 err!(Ambiguous, "{} is not a plain number; name its decimal mark with --decimal", quote(cell))
+            }
+            None if number::is_formatted_number(cell) => {
+                err!(Ambiguous, "{} is a formatted number, which only --cast reads", quote(cell))
             }
             None => err!(TypeMismatch, "{} is not a number", quote(cell)),
         }

@@ -104,7 +104,7 @@ impl Chunks {
             pending: Vec::new(),
             line: 1,
             is_at_end: false,
-            footer_lines: options.skip_footer,
+            footer_lines: options.skip_footer.unwrap_or(0),
             chunk_bytes: CHUNK_BYTES,
             long_record_advice: "is the format right?",
         };

@@ -98,6 +98,8 @@ pub(super) struct Evidence {
     first_point: Option<Box<Example>>,
     first_comma: Option<Box<Example>>,
     first_respelled: Option<Box<Example>>,
+    /// A number such as `$5` or `(7)`, which only a cast reads.
+    first_formatted: Option<Box<Example>>,
     first_text: Option<Box<Example>>,
     first_inexact: Option<Box<Example>>,
 }
@@ -135,6 +137,11 @@ impl Evidence {
             _ => number::parse(cell, Spelling::Comma),
         };
         let Some(number) = with_point.or(with_comma) else {
+            if self.first_text.is_none() && number::is_formatted_number(cell) {
+                self.numbers += 1;
+                self.rule_out_numbers();
+                return Example::keep_first(&mut self.first_formatted, cell, place);
+            }
             self.booleans += u64::from(number::boolean(cell).is_some());
             self.numbers += u64::from(number::is_decorated_number(cell));
             return self.observe_text(cell, place);
@@ -163,9 +170,14 @@ impl Evidence {
 
     /// Notes a cell that is text whatever it looks like.
     pub(super) fn observe_text(&mut self, cell: &[u8], place: Place<'_>) {
-        self.cells += 1;
-        (self.with_point, self.with_comma) = (RuledOut::EVERYTHING, RuledOut::EVERYTHING);
+        self.rule_out_numbers();
         Example::keep_first(&mut self.first_text, cell, place);
+    }
+
+    fn rule_out_numbers(&mut self) {
+        self.cells += 1;
+        self.with_point = RuledOut::EVERYTHING;
+        self.with_comma = RuledOut::EVERYTHING;
     }
 
     /// Notes JSON's `NaN`, which is a float among numbers and a missing value among anything else.
@@ -189,6 +201,7 @@ impl Evidence {
             (&mut self.first_point, later.first_point),
             (&mut self.first_comma, later.first_comma),
             (&mut self.first_respelled, later.first_respelled),
+            (&mut self.first_formatted, later.first_formatted),
             (&mut self.first_text, later.first_text),
             (&mut self.first_inexact, later.first_inexact),
         ] {
@@ -299,15 +312,24 @@ impl Judge {
     }
 }
 
+/// Refuses columns of nothing but numbers, of which some are formatted: `(415)` may be an area code, and `$5` a label.
+pub(super) fn refuse_formatted<'a>(columns: impl Iterator<Item = (&'a str, &'a Evidence)>) -> Result<()> {
+    const MOST_NAMED: usize = 50;
+    let doubtful = columns.filter(|(_, seen)| seen.first_text.is_none());
+    let mut doubtful = doubtful.filter_map(|(name, seen)| Some((name, seen.first_formatted.as_ref()?))).peekable();
+    let Some(&(first, example)) = doubtful.peek() else { return Ok(()) };
+    let names = doubtful.take(MOST_NAMED).map(|(name, _)| name).collect::<Vec<_>>().join(",");
+    let remedy = format!("pass --cast {:?} for numbers, or --text {names:?}", format!("{names}=f64"));
+    Err(example.says(first, &format!("may be a formatted number or text; {remedy}")))
+}
+
 /// Says why a column that looks numeric is text.
 fn explain_text(name: &str, seen: &Evidence, notices: &mut Notices) {
     let (example, cause) = match (&seen.first_text, &seen.first_inexact, &seen.first_comma) {
         _ if 2 * seen.numbers.max(seen.booleans) < seen.cells => return,
         (Some(text), ..) if number::has_leading_zero(text.quoted.trim_start_matches('"').as_bytes()) => return,
-        (Some(text), ..)
-            if number::parse_formatted(text.quoted.trim_matches('"').as_bytes(), Spelling::Point).is_some() =>
-        {
-            (text, "makes this a column of text; --cast reads it as a number")
+        (Some(text), ..) if number::is_decorated_number(text.quoted.trim_matches('"').as_bytes()) => {
+            (text, "has a unit or a sign beside its number, so the column is stored as text")
         }
         (Some(text), ..) => {
             (text, "makes this a column of text; if it marks a missing value in CSV, pass it to --null")

@@ -118,6 +118,11 @@ pub(super) fn is_number(text: &[u8]) -> bool {
     parse(text, Spelling::Point).or_else(|| parse(text, Spelling::Comma)).is_some()
 }
 
+/// Whether [`parse_formatted`] reads the text with either decimal mark.
+pub(super) fn is_formatted_number(text: &[u8]) -> bool {
+    parse_formatted(text, Spelling::Point).or_else(|| parse_formatted(text, Spelling::Comma)).is_some()
+}
+
 /// Whether the text is a number with something around it: `$5`, `12 kg`, `40%`, `(0.25)`, `3-`.
 pub(super) fn is_decorated_number(text: &[u8]) -> bool {
     let Ok(text) = str::from_utf8(text) else { return false };

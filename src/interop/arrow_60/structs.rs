@@ -4,7 +4,9 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
-use arrow_array::{Array as _, ArrayRef, LargeListArray, RecordBatch, RecordBatchOptions, StructArray, UInt64Array};
+use arrow_array::{
+    Array as _, ArrayRef, LargeListArray, ListArray, RecordBatch, RecordBatchOptions, StructArray, UInt64Array,
+};
 use arrow_buffer::{NullBuffer, OffsetBuffer};
 use arrow_schema::{DataType, Field, Schema};
 
@@ -91,7 +93,7 @@ fn struct_around(field: &Field, start: usize, metadata: &Metadata) -> Option<(St
 
 fn item_of(field: &Field) -> Option<&Field> {
     match field.data_type() {
-        DataType::LargeList(item) => Some(item),
+        DataType::List(item) | DataType::LargeList(item) => Some(item),
         _ => None,
     }
 }
@@ -102,12 +104,12 @@ fn nested(name: &str, lists: usize, members: Vec<Member>, metadata: &Metadata) -
         let (fields, arrays) = joined(members, name.len() + 1, metadata)?;
         return Ok(Arc::new(StructArray::try_new(fields.into(), arrays, None).map_err(from_arrow_error)?));
     }
-    let all: Vec<&LargeListArray> = members.iter().map(|(_, array)| array.as_list()).collect();
+    let all: Vec<LargeListArray> = members.iter().map(|(_, array)| widened(array)).collect();
     let rows = 0..all[0].len();
     let longest = |row| all.iter().map(|lists| lists.value_length(row) as usize).max().unwrap_or(0);
     let offsets = OffsetBuffer::<i64>::from_lengths(rows.clone().map(longest));
     let present: NullBuffer = rows.map(|row| all.iter().any(|lists| lists.is_valid(row))).collect();
-    let items_of = |((field, _), lists): (&Member, &&LargeListArray)| {
+    let items_of = |((field, _), lists): (&Member, &LargeListArray)| {
         let item = item_of(field).expect("the member is a list").clone().with_name(field.name());
         let items = aligned(lists, &offsets).map_err(|error| error.in_column(field.name()))?;
         Ok((item.with_metadata(field.metadata().clone()), items))
@@ -115,7 +117,17 @@ fn nested(name: &str, lists: usize, members: Vec<Member>, metadata: &Metadata) -
     let items = nested(name, lists - 1, members.iter().zip(&all).map(items_of).collect::<Result<_>>()?, metadata)?;
     let item = Arc::new(Field::new_list_field(items.data_type().clone(), true));
     let nulls = (present.null_count() > 0).then_some(present);
-    Ok(Arc::new(LargeListArray::try_new(item, offsets, items, nulls).map_err(from_arrow_error)?))
+    if members.iter().any(|(_, array)| matches!(array.data_type(), DataType::LargeList(_))) {
+        return Ok(Arc::new(LargeListArray::try_new(item, offsets, items, nulls).map_err(from_arrow_error)?));
+    }
+    let offsets = OffsetBuffer::from_lengths(offsets.lengths());
+    Ok(Arc::new(ListArray::try_new(item, offsets, items, nulls).map_err(from_arrow_error)?))
+}
+
+fn widened(lists: &ArrayRef) -> LargeListArray {
+    let Some(narrow) = lists.as_list_opt::<i32>() else { return lists.as_list().clone() };
+    let (item, offsets, items, nulls) = narrow.clone().into_parts();
+    LargeListArray::new(item, OffsetBuffer::new(offsets.iter().map(|&offset| offset.into()).collect()), items, nulls)
 }
 
 /// A field's items, one for each struct. A field that was unknown when a row was written has no list there.

@@ -10,6 +10,8 @@ use crate::error::err;
 use crate::formats::ImportOptions;
 use crate::{Error, Result};
 
+const SENTENCE_WORDS: usize = 4;
+
 /// Passes a title, or details of an export, above the table.
 pub(super) fn first_table_row(sample: &Sample<'_>, options: &ImportOptions, notices: &mut Vec<Error>) -> Result<usize> {
     const MAX_TITLE_ROWS: usize = 30;
@@ -55,6 +57,7 @@ pub(super) fn count_header_rows(
         let remedy = "pass --header if it names the columns, or --no-header if it is data";
         Err(err!(Ambiguous, "{cause}; {remedy}").at_line(top.line))
     };
+    let is_known_table = hints.is_named_as_table || hints.stated_delimiter.is_some() || options.format.is_some();
     let value_columns = sample.value_columns(first + 1);
     let has_word_above_values = value_columns.iter().any(|&column| is_word(top.cell(column)));
     if !top.cells().any(is_value) {
@@ -63,12 +66,15 @@ pub(super) fn count_header_rows(
         if !has_word_above_values && (0..sample.width).any(is_repeated) {
             return doubt("this line looks like the rows below it");
         }
+        if value_columns.is_empty() && !is_known_table && is_prose(sample, top) {
+            return doubt("the lines read like sentences");
+        }
         if sample.width == 1 && !has_word_above_values && !below.is_empty() {
             let is_mentioned = options.mentions(&String::from_utf8_lossy(top.cell(0)));
-            return match is_mentioned.then_some(true).or_else(|| is_name_of_lone_column(top.cell(0), below, hints)) {
-                Some(is_name) => Ok(is_name.into()),
-                None => doubt(&format!("{} may be a name or the first text of the one column", quote(top.cell(0)))),
-            };
+            if is_mentioned || (hints.is_named_as_table && is_name_of_lone_column(top.cell(0), below)) {
+                return Ok(1);
+            }
+            return doubt(&format!("{} may be a name or the first text of the one column", quote(top.cell(0))));
         }
         let value_columns = sample.value_columns(first + 2);
         let second = below.first().filter(|row| !row.cells().any(is_value) && value_columns.len() > 1);
@@ -111,13 +117,22 @@ pub(super) fn count_header_rows(
     }
 }
 
-/// Whether the first line of a lone column of text is its name, if anything shows that.
-fn is_name_of_lone_column(top: &[u8], below: &[Row<'_>], hints: Hints) -> Option<bool> {
+fn words(cell: &[u8]) -> usize {
+    cell.split(|&byte| byte == b' ').count()
+}
+
+/// Whether the delimiter of a table without values may be punctuation.
+fn is_prose(sample: &Sample<'_>, top: &Row<'_>) -> bool {
+    let has_phrases = sample.rows.iter().flat_map(Row::cells).any(|cell| words(cell) > 1);
+    (sample.dialect.is_padded && sample.dialect.delimiter != b' ' && has_phrases)
+        || top.cells().any(|cell| words(cell) >= SENTENCE_WORDS)
+}
+
+/// Whether anything shows that the first line of a lone column of text is its name.
+fn is_name_of_lone_column(top: &[u8], below: &[Row<'_>]) -> bool {
     const USUAL_NAMES: &str = "address answer body caption category class comment content date description document \
         email file filename id input label message name output path prompt query question response review sentence \
         tag target text time timestamp title token tweet url value word";
-    const SENTENCE_WORDS: usize = 4;
-    let words = |cell: &[u8]| cell.split(|&byte| byte == b' ').count();
     let all_below = |has: &dyn Fn(&[u8]) -> bool| below.iter().all(|row| has(row.cell(0)));
     let last_word = top.rsplit(|&byte| byte == b'_').next().unwrap_or(top);
     let singular = last_word.strip_suffix(b"s").unwrap_or(last_word);
@@ -125,11 +140,7 @@ fn is_name_of_lone_column(top: &[u8], below: &[Row<'_>], hints: Hints) -> Option
     let is_identifier = top.iter().all(|&byte| byte.is_ascii_alphabetic() || byte == b'_');
     let is_unlike_rows = all_below(&|cell| cell.iter().any(u8::is_ascii_digit) && words(cell) <= 3)
         || (below.len() > 1 && all_below(&|cell| words(cell) >= SENTENCE_WORDS));
-    match hints.is_named_as_table {
-        true if is_identifier && (USUAL_NAMES.split(' ').any(is_usual) || is_unlike_rows) => Some(true),
-        false if words(top) >= SENTENCE_WORDS => Some(false),
-        _ => None,
-    }
+    is_identifier && (USUAL_NAMES.split(' ').any(is_usual) || is_unlike_rows)
 }
 
 /// Whether a row is `0,1,2`, as pandas names columns that have no names, and the rows below show that it is not data.

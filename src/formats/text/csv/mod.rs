@@ -11,13 +11,13 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use self::layout::Layout;
-use self::records::{Dialect, Field};
+use self::records::Dialect;
 use self::rows::{Blanks, Lessons, RowReader};
 use self::sample::Hints;
-use self::words::is_missing_word;
+use self::words::{is_missing_word, total_label};
 use super::cells::{CellColumn, CellType};
 use super::chunks::{CHUNK_BYTES, Chunk, Chunks, after_last_line, chunk_bytes_for, count_line_ends};
-use super::evidence::{Evidence, Judge, Place, may_be_wrong_guess};
+use super::evidence::{Evidence, Judge, Place, may_be_wrong_guess, refuse_formatted};
 use super::quote;
 use crate::error::{InFile, ensure, err};
 use crate::formats::import::Importer;
@@ -51,10 +51,11 @@ struct Table<'a> {
     positions: Vec<usize>,
 }
 
-/// The rows of a chunk, and what is worth a notice in it.
+/// The rows of a chunk.
 struct Converted {
     batch: Batch,
     blanks: Blanks,
+    /// The error if these rows end their file.
     total: Option<Error>,
 }
 
@@ -86,8 +87,9 @@ impl<'a> FileOutput<'a> {
     }
 
     fn finish(&mut self, sink: &mut Sink<'_>, options: &ImportOptions) -> Result<()> {
+        self.total.take().map_or(Ok(()), Err).in_file(&self.table.source.path)?;
         let (kept, skipped) = std::mem::take(&mut self.blanks).settle(options);
-        for notice in self.total.take().into_iter().chain(skipped) {
+        if let Some(notice) = skipped {
             sink.notices().add(notice.in_file(&self.table.source.path));
         }
         self.write_missing(kept, sink)
@@ -113,6 +115,9 @@ impl<'a> Importer for CsvImporter<'a> {
         let plan = sink.plan(&first.data_names()).in_file(&self.sources[0].path)?;
         let evidence = self.survey(&plan)?;
         let judge = Judge::new(&evidence, self.options.decimal, first.dialect.delimiter, self.is_guessing);
+        let is_left_open = |name: &str, need| need == Need::Any && !plan.categories.contains_key(name);
+        let open = plan.inputs().zip(&evidence).filter(|((name, need), _)| is_left_open(name, *need));
+        refuse_formatted(open.map(|((name, _), seen)| (name, seen)))?;
         let mut types = Vec::new();
         for ((name, need), seen) in plan.inputs().zip(&evidence) {
             let cell_type = judge.decide(name, seen, need, sink.notices())?;
@@ -242,7 +247,8 @@ impl<'a> CsvImporter<'a> {
     fn convert(&self, table: &Table<'_>, chunk: &Chunk, plan: &Plan, types: &[CellType]) -> Result<Converted> {
         let capacity = (chunk.line_ends as usize + 1).min(chunk.bytes.len() / types.len().max(1));
         let mut columns: Vec<_> = types.iter().map(|&cell_type| CellColumn::new(cell_type, capacity)).collect();
-        let (mut scratch, mut last_row) = (Vec::new(), (Field::EMPTY, 0));
+        let mut scratch = Vec::new();
+        let mut total = None;
         let blanks = self.rows_of(table).for_each(chunk, |fields, line| {
             for (column, &position) in columns.iter_mut().zip(&table.positions) {
                 let (field, is_text) = (fields[position], column.is_text());
@@ -255,15 +261,12 @@ impl<'a> CsvImporter<'a> {
                         .map_err(|error| advise_null(error).at_line(line).in_column(&table.layout.names[position]))?;
                 }
             }
-            last_row = (fields[0], line);
+            total = total_label(fields.iter().map(|field| field.raw.trim_ascii())).map(|label| (label, line));
             Ok(())
         })?;
-        let (label, line) = (last_row.0.raw.trim_ascii(), last_row.1);
-        let is_total = ["total", "totals", "total:", "grand total", "sum"]
-            .iter()
-            .any(|word| label.eq_ignore_ascii_case(word.as_bytes()));
-        let total = is_total.then(|| {
-            err!(Ambiguous, "the last row, {}, is stored as data; --skip-footer 1 drops it", quote(label)).at_line(line)
+        let total = total.filter(|_| self.options.skip_footer.is_none()).map(|(label, line)| {
+            let remedy = "pass --skip-footer 1 to drop the last line of each file, or --skip-footer 0 if it is data";
+            err!(Ambiguous, "the last row, {}, may sum up the others; {remedy}", quote(label)).at_line(line)
         });
         let batch = Batch::new(plan.inputs().map(|(name, _)| name).zip(columns.into_iter().map(CellColumn::finish)))?;
         Ok(Converted { batch, blanks, total })

@@ -6,10 +6,21 @@ use super::super::number;
 #[inline]
 pub(super) fn is_missing_word(cell: &[u8]) -> bool {
     const WORDS: [&[u8]; 10] = [b"na", b"n/a", b"nan", b"null", b"none", b"#n/a", b"<na>", b"\\n", b"-nan", b"?"];
-    cell.len() <= 4
-        && cell
-            .last()
-            .is_none_or(|last| !last.is_ascii_digit() && WORDS.iter().any(|word| cell.eq_ignore_ascii_case(word)))
+    const SPREADSHEET_ERRORS: [&[u8]; 6] = [b"#DIV/0!", b"#NAME?", b"#NULL!", b"#NUM!", b"#REF!", b"#VALUE!"];
+    match cell.last() {
+        Some(b'0'..=b'9') => false,
+        Some(_) if cell.len() > 4 => SPREADSHEET_ERRORS.contains(&cell),
+        Some(_) => WORDS.iter().any(|word| cell.eq_ignore_ascii_case(word)),
+        None => true,
+    }
+}
+
+/// A row's first filled cell, if that is a word such as `Total` and numbers follow it.
+pub(super) fn total_label<'a>(mut cells: impl Iterator<Item = &'a [u8]>) -> Option<&'a [u8]> {
+    const WORDS: [&[u8]; 5] = [b"total", b"totals", b"grand total", b"subtotal", b"sum"];
+    let label = cells.find(|cell| !cell.is_empty())?;
+    let is_total = WORDS.iter().any(|word| label.strip_suffix(b":").unwrap_or(label).eq_ignore_ascii_case(word));
+    (is_total && cells.any(number::is_decorated_number)).then_some(label)
 }
 
 /// Whether a cell is data rather than a name: a number or a truth value.

@@ -16,6 +16,7 @@ use self::syntax::mend_surrogates;
 use super::chunks::{CHUNK_BYTES, Chunk, Chunks, count_line_ends};
 use super::evidence::{Evidence, Judge, Place, may_be_wrong_guess};
 use crate::batch::dotted::STRUCT_KEY;
+use crate::dataset::Metadata;
 use crate::error::{InFile, ensure, err};
 use crate::formats::import::Importer;
 use crate::formats::limits::MAX_PADDING;
@@ -121,16 +122,16 @@ fn convert(objects: &mut Objects<'_>, fields: &Fields, types: &Types) -> Result<
 }
 
 /// Records where the objects were, so that the columns of their keys can be nested again.
-fn note_structs(name: &str, kind: &Kind, lists: usize, sink: &mut Sink<'_>) -> Result<()> {
+fn find_structs(name: &str, kind: &Kind, lists: usize, found: &mut Metadata) {
     match kind {
-        Kind::List(item) => note_structs(name, &item.kind, lists + 1, sink),
+        Kind::List(item) => find_structs(name, &item.kind, lists + 1, found),
         Kind::Object(fields) => {
-            sink.writer.set_metadata(format!("{STRUCT_KEY}{name}"), lists.to_string())?;
-            let mut inner =
+            found.insert(format!("{STRUCT_KEY}{name}"), lists.to_string());
+            let inner =
                 fields.entries.iter().filter(|(_, shape)| matches!(shape.kind, Kind::List(_) | Kind::Object(_)));
-            inner.try_for_each(|(key, shape)| note_structs(&format!("{name}.{key}"), &shape.kind, 0, sink))
+            inner.for_each(|(key, shape)| find_structs(&format!("{name}.{key}"), &shape.kind, 0, found));
         }
-        _ => Ok(()),
+        _ => {}
     }
 }
 
@@ -156,7 +157,9 @@ impl<'a> Importer for JsonImporter<'a> {
             leaves.iter().try_for_each(|(name, kind)| check_storable(name, kind))?;
         }
         let plan = sink.plan(&names).in_file(first_path)?;
-        fields.entries.iter().try_for_each(|(key, shape)| note_structs(key, &shape.kind, 0, sink))?;
+        let mut structs = Metadata::new();
+        fields.entries.iter().for_each(|(key, shape)| find_structs(key, &shape.kind, 0, &mut structs));
+        sink.note_structs(structs)?;
         let mut types = Types::new();
         for (name, kind) in leaves {
             let Some(need) = plan.need(&name) else { continue };
