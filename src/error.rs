@@ -134,7 +134,6 @@ impl Error {
     }
 
     /// Adds what to do about it.
-    #[cfg(any(feature = "formats", feature = "arrow-60"))]
     pub(crate) fn with_advice(mut self, advice: &str) -> Self {
         self.0.cause = format!("{}; {advice}", self.0.cause);
         self
@@ -183,6 +182,10 @@ impl Error {
 impl From<io::Error> for Error {
     #[cold]
     fn from(error: io::Error) -> Self {
+        let error = match error.downcast::<Self>() {
+            Ok(own) => return own,
+            Err(error) => error,
+        };
         let mut wrapped = match error.kind() {
             io::ErrorKind::UnexpectedEof => Self::new(ErrorKind::Truncated, "the file ends too early"),
             io::ErrorKind::OutOfMemory => Self::new(ErrorKind::OutOfMemory, error.to_string()),

@@ -30,6 +30,7 @@
 //! | Train on them | [`loader`] |
 //! | Filter, gather and convert | [`compute`] |
 //! | Reach a GPU | `cuda`, with the default feature of that name |
+//! | Read and write buckets | [`dataset::StorageOptions`], with the feature `object-store` |
 //! | Import and export | `formats`, with a feature for each format |
 //! | Use other crates' types | [`interop`], with a feature for each crate |
 #![deny(unsafe_code)]

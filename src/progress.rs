@@ -1,10 +1,19 @@
 //! Watching and cancelling long calls from another thread.
 
+use std::cell::RefCell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
 
 use crate::Result;
 use crate::error::ensure;
+
+/// How often a wait looks for a cancellation.
+pub(crate) const CANCEL_POLL: Duration = Duration::from_millis(50);
+
+thread_local! {
+    static WATCHED: RefCell<Vec<Progress>> = const { RefCell::new(Vec::new()) };
+}
 
 /// A shared counter of bytes done, and a switch that stops the work.
 ///
@@ -40,6 +49,14 @@ impl Progress {
         self.0.cancelled.store(true, Relaxed);
     }
 
+    /// Runs `work`. Once this is cancelled, any call in it that waits for an object store, or for a scan's next page,
+    /// fails with [`ErrorKind::Cancelled`](crate::ErrorKind::Cancelled). It serves the calls that take no `Progress`.
+    pub fn watch<T>(&self, work: impl FnOnce() -> T) -> T {
+        let mut watches = Watches::current();
+        watches.0.push(self.clone());
+        watches.during(work)
+    }
+
     pub(crate) fn add_total(&self, bytes: u64) {
         self.0.total.fetch_add(bytes, Relaxed);
     }
@@ -49,5 +66,31 @@ impl Progress {
         self.0.done.fetch_add(bytes, Relaxed);
         ensure!(!self.0.cancelled.load(Relaxed), Cancelled, "cancelled");
         Ok(())
+    }
+}
+
+/// What a thread [watches](Progress::watch). A thread that works for another takes these over.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Watches(Vec<Progress>);
+
+impl Watches {
+    pub(crate) fn current() -> Self {
+        Self(WATCHED.try_with(|watched| watched.borrow().clone()).unwrap_or_default())
+    }
+
+    /// Fails if any of this thread's is cancelled.
+    pub(crate) fn check() -> Result<()> {
+        Self::current().0.iter().try_for_each(|progress| progress.advance(0))
+    }
+
+    pub(crate) fn during<T>(self, work: impl FnOnce() -> T) -> T {
+        struct Restore(Vec<Progress>);
+        impl Drop for Restore {
+            fn drop(&mut self) {
+                let _ = WATCHED.try_with(|watched| watched.replace(std::mem::take(&mut self.0)));
+            }
+        }
+        let _restore = Restore(WATCHED.try_with(|watched| watched.replace(self.0)).unwrap_or_default());
+        work()
     }
 }

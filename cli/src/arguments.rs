@@ -27,7 +27,7 @@ pub(crate) enum Command {
     Split(SplitArguments),
     /// Show a dataset's columns, named arrays and metadata
     Info {
-        /// A dataset: a file or a directory
+        /// A dataset: a file, a directory or a URL
         path: PathBuf,
         /// Print one JSON object
         #[arg(long)]
@@ -37,7 +37,7 @@ pub(crate) enum Command {
     Head(HeadArguments),
     /// Check every stored byte; exit with 1 and name the place if one is damaged
     Verify {
-        /// A dataset: a file or a directory
+        /// A dataset: a file, a directory or a URL
         path: PathBuf,
     },
     /// Remove the files that the current version of a dataset does not need
@@ -46,7 +46,7 @@ pub(crate) enum Command {
 
 #[derive(Args)]
 pub(crate) struct ExportArguments {
-    /// A dataset: a file or a directory
+    /// A dataset: a file, a directory or a URL
     pub(crate) source: PathBuf,
     /// The file to write
     #[arg(short, long)]
@@ -61,7 +61,7 @@ pub(crate) struct ExportArguments {
 
 #[derive(Args)]
 pub(crate) struct HeadArguments {
-    /// A dataset: a file or a directory
+    /// A dataset: a file, a directory or a URL
     pub(crate) path: PathBuf,
     /// How many rows
     #[arg(short = 'n', long, default_value_t = 10, value_name = "N")]
@@ -76,7 +76,7 @@ pub(crate) struct HeadArguments {
 
 #[derive(Args)]
 pub(crate) struct VacuumArguments {
-    /// A dataset: a file or a directory
+    /// A dataset: a file, a directory or a URL
     pub(crate) path: PathBuf,
     /// Spare what a running job may yet read or commit for this long, as in 0s, 30m, 12h [default: 7d]
     #[arg(long, value_parser = duration, value_name = "TIME")]

@@ -1,7 +1,7 @@
 //! `resview split`. Doc comments on the arguments are the help text.
 
 use std::collections::HashSet;
-use std::io::Write;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use clap::Args;
@@ -12,7 +12,7 @@ use crate::terminal::{counted, printable, with_progress_bar};
 
 #[derive(Args)]
 pub(crate) struct SplitArguments {
-    /// A dataset: a file or a directory
+    /// A dataset: a file, a directory or a URL
     pub(crate) source: PathBuf,
     /// The files to write, each with a fraction or a number of rows, as in train.resv=0.9
     #[arg(required = true, value_name = "OUT=SIZE", value_parser = part)]
@@ -63,7 +63,8 @@ pub(crate) fn run(dataset: &Dataset, arguments: &SplitArguments, out: &mut impl 
 }
 
 fn check_outputs(arguments: &SplitArguments) -> Result<()> {
-    let source = arguments.source.canonicalize()?;
+    let is_url = |path: &Path| path.to_string_lossy().contains("://");
+    let source = if is_url(&arguments.source) { arguments.source.clone() } else { arguments.source.canonicalize()? };
     let mut places = HashSet::new();
     for (path, _) in &arguments.parts {
         let refuse = |cause: &str| Error::new(ErrorKind::InvalidArgument, format!("{}: {cause}", path.display()));
@@ -71,6 +72,7 @@ fn check_outputs(arguments: &SplitArguments) -> Result<()> {
         let place = path
             .canonicalize()
             .or_else(|_| directory.canonicalize().map(|directory| directory.join(path.file_name().unwrap_or_default())))
+            .or_else(|error| if is_url(path) { Ok(path.clone()) } else { Err(error) })
             .map_err(|error| refuse(&error.to_string()))?;
         if place.starts_with(&source) {
             return Err(refuse("a part cannot replace the dataset, or lie in it"));
@@ -78,7 +80,13 @@ fn check_outputs(arguments: &SplitArguments) -> Result<()> {
         if !places.insert(place) {
             return Err(refuse("two parts have this name"));
         }
-        if path.exists() && !arguments.force {
+        let is_missing = |error: Error| error.io_error().is_some_and(|error| error.kind() == io::ErrorKind::NotFound);
+        let exists = || match is_url(path).then(|| Dataset::open(path)) {
+            Some(Err(error)) if error.kind() == ErrorKind::Io && !is_missing(error.clone()) => Err(error),
+            Some(opened) => Ok(!opened.is_err_and(is_missing)),
+            None => Ok(path.exists()),
+        };
+        if !arguments.force && exists()? {
             return Err(refuse("it exists; pass --force to replace it"));
         }
     }

@@ -72,7 +72,7 @@ pub(crate) fn with_progress_bar<T>(verb: &'static str, work: impl FnOnce(&Progre
             }
         });
         let _finished = finished;
-        work(progress)
+        progress.watch(|| work(progress))
     })
 }
 

@@ -20,6 +20,7 @@ from ._named import Arrays
 from ._nested import group, records, structs_in
 from ._options import DEFAULT_BUDGET, IoMode, Path, absolute, count, names
 from ._pandas import frame_of
+from ._storage import Storage, StorageOptions, advice_on_secrets, beside, storage_for
 
 Batch = dict[str, Any]
 
@@ -78,10 +79,21 @@ class Dataset:
     __module__ = "resview"
 
     _recipe: _Recipe | None = None
+    _storage: Storage | None = None
 
-    def __init__(self, path: Path, *, io: IoMode = "auto", checksums: bool = True) -> None:
+    def __init__(
+        self,
+        path: Path,
+        *,
+        io: IoMode = "auto",
+        checksums: bool = True,
+        storage_options: StorageOptions | None = None,
+        cache: Path | None = None,
+        cache_limit: int | None = None,
+    ) -> None:
         path = absolute(path)
-        self._adopt(_native.Dataset(path, io, checksums), (path, io, checksums))
+        self._storage = storage_for(path, storage_options, cache, cache_limit)
+        self._adopt(_native.Dataset(path, io, checksums, self._storage), (path, io, checksums))
 
     def _adopt(self, native: _native.Dataset, how: tuple[str, IoMode, bool], columns: list[str] | None = None) -> Self:
         self._open: _native.Dataset | None = native
@@ -89,14 +101,22 @@ class Dataset:
         return self
 
     @classmethod
-    def _over(cls, native: _native.Dataset, how: tuple[str, IoMode, bool], columns: list[str] | None = None) -> Self:
-        return cls.__new__(cls)._adopt(native, how, columns)
+    def _over(
+        cls,
+        native: _native.Dataset,
+        how: tuple[str, IoMode, bool],
+        columns: list[str] | None = None,
+        storage: Storage | None = None,
+    ) -> Self:
+        dataset = cls.__new__(cls)._adopt(native, how, columns)
+        dataset._storage = storage
+        return dataset
 
     def _clone(self) -> "Dataset":
         return self._with(self._handle, self._selected)
 
     def _with(self, native: _native.Dataset, columns: list[str] | None) -> "Dataset":
-        other = Dataset._over(native, self._how, columns)
+        other = Dataset._over(native, self._how, columns, self._storage)
         other._recipe = self._recipe
         return other
 
@@ -120,7 +140,7 @@ class Dataset:
 
     @property
     def path(self) -> str:
-        """The absolute path."""
+        """The absolute path, or the URL."""
         return self._how[0]
 
     @property
@@ -156,7 +176,7 @@ class Dataset:
         """The named arrays, as `resview.load` gives them."""
         if self._recipe:
             return self._recipe.sources[0].arrays
-        return Arrays(self.path, self._how[1], None, self._how[2], self._handle)
+        return Arrays(self.path, self._how[1], None, self._how[2], self._handle, self._storage)
 
     def select(self, columns: str | Iterable[str]) -> "Dataset":
         """The same dataset with only these columns, in this order. Reads from it touch no other column."""
@@ -235,12 +255,15 @@ class Dataset:
         batch_size: int = 1000,
         workers: int = 0,
         key: str = "",
+        storage_options: StorageOptions | None = None,
     ) -> "Dataset":
         """A new dataset of what `function(batch)` gives: a dict of columns, of any number of rows, in this order.
 
         It sees `columns`, by default all, and runs in `workers` processes or else in this one. The result is cached in
         the directory `path`, and is made again if the source or the function changes, as for `resview.open_or_build`;
         a `key` stands in for the function. After a kill, the next call goes on from the finished parts.
+
+        `path` may be a URL. Its `storage_options` are by default those of this dataset, if that lies in such a store.
         """
         if not callable(function) or not isinstance(key, str):
             raise TypeError("map takes a function of a batch, then a path, and any key as a string")
@@ -248,8 +271,9 @@ class Dataset:
             raise ValueError("the batch size must be at least 1")
         source = self._clone() if columns is None else self.select(columns)
         path = absolute(path)
-        native = mapped(source, function, path, int(batch_size), count("workers", workers), key)
-        return Dataset._over(native, (path, "auto", True))
+        storage = beside(self._storage, path, storage_options)
+        native = mapped(source, function, path, int(batch_size), count("workers", workers), key, storage)
+        return Dataset._over(native, (path, "auto", True), storage=storage)
 
     def __len__(self) -> int:
         return self._handle.rows
@@ -354,7 +378,7 @@ class Dataset:
     def __reduce__(self) -> tuple[Any, ...]:
         if self._recipe:
             return remake, (*self._recipe, self.id, self._selected)
-        return reopen, (self._how, self.id, self._selected)
+        return reopen, (self._how, self.id, self._selected, *filter(None, [self._storage]))
 
     def __repr__(self) -> str:
         if self._open is None:
@@ -381,18 +405,35 @@ class Scan:
         return self._handle.arrow_stream(*self._arguments)
 
 
-def open(path: Path, io: IoMode = "auto", *, checksums: bool = True) -> Dataset:
+def open(
+    path: Path,
+    io: IoMode = "auto",
+    *,
+    checksums: bool = True,
+    storage_options: StorageOptions | None = None,
+    cache: Path | None = None,
+    cache_limit: int | None = None,
+) -> Dataset:
     """Opens a dataset file or directory. The cost does not grow with the size of a file.
 
     By default you get verified memory of your own, and a file that changes gives its old values or an error. With
     `io="mmap"` you get read-only views of the file, which must then not be edited while you hold them. "read" and
     "direct" only read, through the page cache or past it. With `checksums=False`, damage shows as wrong values.
+
+    `path` may be a URL: `s3://`, `gs://`, `az://` or `https://`. Credentials come from `storage_options`, such as
+    `{"endpoint": ..., "access_key_id": ...}`, from the environment or from the machine's role. `cache` is a local
+    directory that keeps what is read, up to `cache_limit` bytes (default 100 GiB). Local paths ignore all three.
     """
-    return Dataset(path, io=io, checksums=checksums)
+    return Dataset(
+        path, io=io, checksums=checksums, storage_options=storage_options, cache=cache, cache_limit=cache_limit
+    )
 
 
-def reopen(how: tuple[str, IoMode, bool], content_id: str, columns: list[str] | None) -> Dataset:
-    dataset = open(how[0], how[1], checksums=how[2])
+def reopen(
+    how: tuple[str, IoMode, bool], content_id: str, columns: list[str] | None, storage: Storage | None = None
+) -> Dataset:
+    with advice_on_secrets(storage):
+        dataset = Dataset._over(_native.Dataset(*how, storage), how, storage=storage)
     if dataset.id != content_id:
         raise replaced_since_pickled(dataset.path)
     return dataset if columns is None else dataset.select(columns)
@@ -420,7 +461,7 @@ def _derive(step: _derived.Step, sources: list[Dataset], *arguments: Any) -> Dat
 
 
 def _made(native: _native.Dataset, recipe: _Recipe) -> Dataset:
-    dataset = Dataset._over(native, recipe.sources[0]._how)
+    dataset = Dataset._over(native, recipe.sources[0]._how, storage=recipe.sources[0]._storage)
     dataset._recipe = recipe
     return dataset
 

@@ -7,7 +7,8 @@ from typing import Any
 from . import _native
 from ._dataset import Dataset
 from ._dtypes import categories_named, tag_named, time_type_named
-from ._options import Path, absolute, count, names, paths
+from ._options import Path, absolute, count, is_url, names, paths
+from ._storage import StorageOptions, storage_for
 
 Names = str | Iterable[str]
 
@@ -42,6 +43,7 @@ def import_files(
     weights: bool | None = None,
     force: bool = False,
     page_bytes: int | None = None,
+    storage_options: StorageOptions | None = None,
 ) -> Dataset:
     """Converts files of one format into a dataset at `path`, and opens it.
 
@@ -80,6 +82,7 @@ def import_files(
         index_base, width: What to subtract from LIBSVM's indices (default: 0), and the number of features.
         weights: Whether a line of LIBSVM that starts with `a:b` has a label and a weight, or no label.
         page_bytes: As for `Writer`.
+        storage_options: As for `resview.open`. `path` may be a URL, and so may sources of Parquet, text or WebDataset.
     """
     times = {name: kind for name, to in (cast or {}).items() if (kind := time_type_named(to))}
     cast = {name: to for name, to in (cast or {}).items() if name not in times}
@@ -111,9 +114,11 @@ def import_files(
         "force": force,
     }
     path = absolute(path)
-    native, notices = _native.import_files(paths(sources), path, settings)
+    sources = paths(sources)
+    storage = storage_for(next(filter(is_url, [path, *sources]), path), storage_options)
+    native, notices = _native.import_files(sources, path, {**settings, "storage": storage})
     _report(notices)
-    return Dataset._over(native, (path, "auto", True))
+    return Dataset._over(native, (path, "auto", True), storage=storage_for(path, storage_options))
 
 
 def export(dataset: Dataset | Path, path: Path, *, format: str | None = None, columns: Names | None = None) -> None:

@@ -18,6 +18,7 @@ from ._errors import ChangedError, ChecksumError, FormatError, SchemaError
 from ._fingerprint import fingerprint
 from ._nested import structs_around, structs_in
 from ._progress import Bar
+from ._storage import Storage, options_of
 from ._task import Task
 from ._writer import PartWriter
 
@@ -44,11 +45,12 @@ class _Job:
     key: str
     batch_size: int
     part_rows: int
+    storage: Storage | None
 
     @property
     def notes(self) -> pathlib.Path:
         """The directory with a note for each finished part."""
-        return pathlib.Path(self.path, "unfinished-map", self.key)
+        return pathlib.Path(_home_of(self.path, self.storage), "unfinished-map", self.key)
 
     def finished(self, start: int) -> _Finished | None:
         try:
@@ -59,7 +61,7 @@ class _Job:
     def write_part(self, start: int) -> _Finished:
         stop = min(start + self.part_rows, len(self.source))
         columns = None
-        with PartWriter(self.path) as writer:
+        with PartWriter(self.path, storage_options=options_of(self.storage)) as writer:
             writer.set_metadata(_KEY, self.key)
             # An empty source is mapped too, for its columns.
             for first in range(start, max(stop, start + 1), self.batch_size):
@@ -93,6 +95,7 @@ def mapped(
     batch_size: int,
     workers: int,
     key: str,
+    storage: Storage | None,
 ) -> _native.Dataset:
     """Opens the result at `path`, first making it if it is missing or stale."""
     identity = [key or f"function {fingerprint(function)}", source.id, source.columns, batch_size]
@@ -100,26 +103,35 @@ def mapped(
     inputs = [pathlib.Path(stored).resolve() for stored in source._stored_paths()]
     if pathlib.Path(path).resolve() in inputs:
         raise ValueError(f"{path}: map cannot replace the dataset that it reads")
-    if (result := _fresh(path, key)) is not None:
+    if (result := _fresh(path, key, storage)) is not None:
         return result
-    os.makedirs(path, _mode_beside(inputs), exist_ok=True)
-    with _turn(path):
-        if (result := _fresh(path, key)) is not None:
+    home = _home_of(path, storage)
+    os.makedirs(home, 0o700 if storage else _mode_beside(inputs), exist_ok=True)
+    with _turn(home):
+        if (result := _fresh(path, key, storage)) is not None:
             return result
         parts = max(_FEWEST_PARTS, source.nbytes // _PART_BYTES)
         part_rows = max(1, -(-len(source) // (parts * batch_size))) * batch_size
-        _build(_Job(source, function, path, key, batch_size, part_rows), workers)
-        if (result := _fresh(path, key)) is None:
+        _build(_Job(source, function, path, key, batch_size, part_rows, storage), workers)
+        if (result := _fresh(path, key, storage)) is None:
             raise ChangedError(f"{path}: another process has mapped something else to this path")
         return result
 
 
-def _fresh(path: str, key: str) -> _native.Dataset | None:
+def _home_of(path: str, storage: Storage | None) -> str:
+    """The local directory for the lock and the notes."""
+    if storage is None:
+        return path
+    caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return os.path.join(caches, "resview", hashlib.sha256(path.encode()).hexdigest()[:32])
+
+
+def _fresh(path: str, key: str, storage: Storage | None) -> _native.Dataset | None:
     try:
-        result = _native.Dataset(path, "auto", True)
+        result = _native.Dataset(path, "auto", True, storage)
     except FileNotFoundError:
         return None
-    if (found := result.metadata().get(_KEY)) is None or not os.path.isdir(path):
+    if (found := result.metadata().get(_KEY)) is None or not (storage or os.path.isdir(path)):
         raise FileExistsError(f"{path}: map did not make this dataset, so it will not replace it; choose another path")
     return result if found == key else None
 
@@ -135,7 +147,7 @@ def _build(job: _Job, workers: int) -> None:
             parts[start] = part
             bar.show(min(len(parts) * job.part_rows, len(job.source)), len(job.source))
     try:
-        _native.commit(job.path, [parts[start].receipt for start in starts], True)
+        _native.commit(job.path, [parts[start].receipt for start in starts], True, job.storage)
     except (ChangedError, ChecksumError, FileNotFoundError, FormatError) as error:
         shutil.rmtree(job.notes, ignore_errors=True)
         error.add_note("A finished part was lost or damaged. The next call maps all the rows again.")

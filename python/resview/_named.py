@@ -13,6 +13,7 @@ from ._dtypes import tag_named
 from ._errors import replaced_since_pickled
 from ._options import IoMode, Path, absolute
 from ._shards import Shards, shards_of
+from ._storage import Storage, StorageOptions, advice_on_secrets, storage_for
 
 _MAGIC = b"\x89RESV"
 _NAMES_IN_REPR = 10
@@ -27,7 +28,10 @@ class Arrays(Mapping[str, NDArray[Any]]):
 
     __module__ = "resview"
 
-    def __init__(self, path: str, io: IoMode, tag: int | None, checksums: bool, source: "Source") -> None:
+    def __init__(
+        self, path: str, io: IoMode, tag: int | None, checksums: bool, source: "Source", storage: Storage | None = None
+    ) -> None:
+        self._storage = storage
         self._how, self._source = (path, io, tag, checksums), source
         files = source.paths if isinstance(source, Shards) else [path]
         self._identity = source.id if isinstance(source, _native.Dataset) else " ".join(map(_stamp, files))
@@ -53,7 +57,7 @@ class Arrays(Mapping[str, NDArray[Any]]):
         return len(self._source.names())
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return reopen, (self._how, self._identity)
+        return reopen, (self._how, self._identity, *filter(None, [self._storage]))
 
     def __repr__(self) -> str:
         shown = list(map(repr, islice(self, _NAMES_IN_REPR)))
@@ -74,13 +78,39 @@ Source = _native.Dataset | _native.ArrayFile | Shards
 
 
 @overload
-def load(path: Path, device: None = None, *, names: None = None, dtype: Any = None, io: IoMode = "auto") -> Arrays: ...
+def load(
+    path: Path,
+    device: None = None,
+    *,
+    names: None = None,
+    dtype: Any = None,
+    io: IoMode = "auto",
+    storage_options: StorageOptions | None = None,
+    cache: Path | None = None,
+    cache_limit: int | None = None,
+) -> Arrays: ...
 @overload
 def load(
-    path: Path, device: Any = None, *, names: str | Iterable[str] | None = None, dtype: Any = None, io: IoMode = "auto"
+    path: Path,
+    device: Any = None,
+    *,
+    names: str | Iterable[str] | None = None,
+    dtype: Any = None,
+    io: IoMode = "auto",
+    storage_options: StorageOptions | None = None,
+    cache: Path | None = None,
+    cache_limit: int | None = None,
 ) -> Mapping[str, Any]: ...
 def load(
-    path: Path, device: Any = None, *, names: str | Iterable[str] | None = None, dtype: Any = None, io: IoMode = "auto"
+    path: Path,
+    device: Any = None,
+    *,
+    names: str | Iterable[str] | None = None,
+    dtype: Any = None,
+    io: IoMode = "auto",
+    storage_options: StorageOptions | None = None,
+    cache: Path | None = None,
+    cache_limit: int | None = None,
 ) -> Mapping[str, Any]:
     """The named arrays of a dataset, as a lazy mapping of NumPy arrays.
 
@@ -92,25 +122,29 @@ def load(
     The folder or the index of a sharded safetensors checkpoint gives the arrays of all its shards.
 
     `io="mmap"` gives read-only views of the file and not copies, and is your promise that the file stays unchanged. For
-    a dataset, the other modes are as in `resview.open`.
+    a dataset, the other modes are as in `resview.open`, and so are a URL and its options.
     """
-    arrays = open_arrays(path, io, None if dtype is None else tag_named(dtype))
+    storage = storage_for(path, storage_options, cache, cache_limit)
+    arrays = open_arrays(path, io, None if dtype is None else tag_named(dtype), storage=storage)
     return arrays if names is None and device_ordinal(device) is None else arrays._read(names, device)
 
 
-def open_arrays(path: Path, io: IoMode, tag: int | None = None, checksums: bool = True) -> Arrays:
+def open_arrays(
+    path: Path, io: IoMode, tag: int | None = None, checksums: bool = True, storage: Storage | None = None
+) -> Arrays:
     path = absolute(path)
-    if tag is None and (shards := shards_of(path)):
+    if tag is None and not storage and (shards := shards_of(path)):
         return Arrays(path, io, tag, checksums, Shards(path, shards, io))
     if not _is_dataset(path):
         return Arrays(path, io, tag, checksums, _native.ArrayFile(path, io, tag))
     if tag is not None:
         raise ValueError(f"{path}: a dataset stores its types; dtype is for bare token files")
-    return Arrays(path, io, tag, checksums, _native.Dataset(path, io, checksums))
+    return Arrays(path, io, tag, checksums, _native.Dataset(path, io, checksums, storage), storage)
 
 
-def reopen(how: tuple[str, IoMode, int | None, bool], identity: str) -> Arrays:
-    arrays = open_arrays(*how)
+def reopen(how: tuple[str, IoMode, int | None, bool], identity: str, storage: Storage | None = None) -> Arrays:
+    with advice_on_secrets(storage):
+        arrays = open_arrays(*how, storage)
     if arrays._identity != identity:
         raise replaced_since_pickled(how[0])
     return arrays

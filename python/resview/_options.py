@@ -11,7 +11,7 @@ IoMode = Literal["auto", "mmap", "read", "direct"]
 
 DEFAULT_BUDGET = 512 << 20
 
-_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+:/")
+_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://|(abfss?|az|file|ftp|gcs|gs|hdfs|hf|https?|s3a?):/")
 
 
 @overload
@@ -39,8 +39,12 @@ def paths(value: Path | Iterable[Path]) -> list[str]:
     return [os.fspath(value)] if isinstance(value, str | os.PathLike) else [os.fspath(path) for path in value]
 
 
+def is_url(path: Path) -> bool:
+    """As the native module judges it. `pathlib` leaves a URL one slash."""
+    return bool(_URL.match(os.fspath(path)))
+
+
 def absolute(path: Path) -> str:
     """A path that keeps its meaning in another working directory. Unlike `abspath`, it leaves `link/..` alone."""
     path = os.fspath(path)
-    # What may be a URL stays as it is, for the native module to judge. `pathlib` leaves a URL one slash.
-    return path if os.path.isabs(path) or _URL.match(path) else os.path.join(os.getcwd(), path)
+    return path if os.path.isabs(path) or is_url(path) else os.path.join(os.getcwd(), path)

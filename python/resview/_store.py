@@ -9,8 +9,9 @@ from datetime import timedelta
 from . import _native
 from ._dataset import Dataset
 from ._fingerprint import fingerprint
-from ._options import IoMode, Path, absolute, count, names, paths
+from ._options import IoMode, Path, absolute, count, is_url, names, paths
 from ._progress import Bar
+from ._storage import StorageOptions, storage_for
 from ._writer import Writer
 
 
@@ -24,6 +25,7 @@ def open_or_build(
     force: bool = False,
     io: IoMode = "auto",
     page_bytes: int | None = None,
+    storage_options: StorageOptions | None = None,
 ) -> Dataset:
     """Opens the cache at `path`, first calling `build(writer)` if it is missing or stale.
 
@@ -34,8 +36,11 @@ def open_or_build(
     A source is read again only if its path, size, times or inode differ, or with `by_content`. Only `force` replaces a
     dataset that is no cache. Of many processes that call this at once, one builds and the others wait. If `build`
     raises, any old cache stays. The reason for a build goes to the logger `resview`, at level INFO.
+
+    `path` and `sources` may be URLs, with `storage_options` as for `resview.open`.
     """
     where = absolute(path)
+    sources = paths(sources)
     if not isinstance(key, str):
         raise TypeError(f"key must be a string, not {key!r}")
     key = key or f"function {fingerprint(build)}"
@@ -49,9 +54,11 @@ def open_or_build(
         if not writer.rows and (_is_batches(result) or (_is_data(result) and not writer._has_arrays)):
             raise TypeError(f"build must pass its rows to writer.write, but it returned a {type(result).__name__}")
 
-    settings = {"sources": paths(sources), "key": key, "by_content": by_content, "force": force, "io": io}
-    native = _native.open_or_build(where, run, settings | {"page_bytes": count("page_bytes", page_bytes)})
-    return Dataset._over(native, (where, io, True))
+    settings: dict[str, object] = {"sources": sources, "key": key, "by_content": by_content, "force": force, "io": io}
+    storage = storage_for(next(filter(is_url, [where, *sources]), where), storage_options)
+    settings |= {"page_bytes": count("page_bytes", page_bytes), "storage": storage}
+    native = _native.open_or_build(where, run, settings)
+    return Dataset._over(native, (where, io, True), storage=storage_for(where, storage_options))
 
 
 def _is_batches(result: object) -> bool:
@@ -68,31 +75,37 @@ def _is_data(result: object) -> bool:
     return isinstance(result, Iterable) and not isinstance(result, str)
 
 
-def commit(path: Path, receipts: Iterable[str], *, replace: bool = False) -> str:
+def commit(
+    path: Path, receipts: Iterable[str], *, replace: bool = False, storage_options: StorageOptions | None = None
+) -> str:
     """Publishes the files of `PartWriter`s in one step, in this order, and returns the dataset's id.
 
     They follow the rows that are there, or with `replace` take their place. Committing a file again adds nothing.
     """
-    return _native.commit(path, names(receipts), replace)
+    return _native.commit(path, names(receipts), replace, storage_for(path, storage_options))
 
 
-def verify(path: Path) -> None:
+def verify(path: Path, *, storage_options: StorageOptions | None = None) -> None:
     """Checks every stored byte of a dataset. See `Dataset.verify`.
 
     A directory that has lost its newest manifest raises `ChangedError`. Parts that were never committed are no fault,
     and are named in warnings to the logger `resview`.
     """
-    Dataset(path).verify()
-    for part in _native.uncommitted_parts(path):
+    Dataset(path, storage_options=storage_options).verify()
+    for part in _native.uncommitted_parts(path, storage_for(path, storage_options)):
         logging.getLogger("resview").warning("no manifest holds %s; its rows are not in the dataset", part)
 
 
-def vacuum(path: Path, *, grace: timedelta | None = None, dry_run: bool = False) -> list[pathlib.Path]:
-    """Removes the files that the dataset no longer needs, and returns them.
+def vacuum(
+    path: Path, *, grace: timedelta | None = None, dry_run: bool = False, storage_options: StorageOptions | None = None
+) -> list[pathlib.Path] | list[str]:
+    """Removes the files that the dataset no longer needs, and returns their paths, or their URLs as strings.
 
     A file that was replaced may still have readers, and one that was never committed a writer. They go only once
     `grace`, by default 7 days, has passed since the replacement or the last write.
     """
     if not isinstance(grace, timedelta | None):
         raise TypeError(f"grace must be a datetime.timedelta, not {grace!r}")
-    return _native.vacuum(path, None if grace is None else grace.total_seconds(), dry_run)
+    seconds = None if grace is None else grace.total_seconds()
+    removed = _native.vacuum(path, seconds, dry_run, storage_for(path, storage_options))
+    return removed if is_url(path) else list(map(pathlib.Path, removed))

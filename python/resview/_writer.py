@@ -15,6 +15,7 @@ from ._native import Column, DeviceArray
 from ._options import Path, absolute, count
 from ._progress import Bar
 from ._rows import checked_columns, has_gaps_or_levels, is_sparse, is_untyped, naming, pieces, sparse_columns
+from ._storage import StorageOptions, storage_for
 
 _FOREIGN_SUFFIXES = (".npy", ".npz", ".safetensors", ".parquet", ".arrow")
 
@@ -27,7 +28,7 @@ class Writer:
     number of processes may append at once.
 
     `page_bytes` is the most bytes in a page (default 4 MiB, and more for over 128 columns), and `alignment` that of
-    each buffer (default 64).
+    each buffer (default 64). `path` may be a URL, with `storage_options` as for `resview.open`.
     """
 
     __module__ = "resview"
@@ -52,14 +53,17 @@ class Writer:
         metadata: Mapping[str, str] | None = None,
         page_bytes: int | None = None,
         alignment: int | None = None,
+        storage_options: StorageOptions | None = None,
     ) -> None:
         path, mode = absolute(path), "append" if append else self._mode
         if path.endswith(_FOREIGN_SUFFIXES):
             raise ValueError(f"{path}: this writes resview's own format; name it .resv, and then use resview.export")
-        self._adopt(_native.Writer(path, mode, count("page_bytes", page_bytes), count("alignment", alignment)), path)
+        storage = storage_for(path, storage_options)
+        native = _native.Writer(path, mode, count("page_bytes", page_bytes), count("alignment", alignment), storage)
+        self._adopt(native, path)
         if append:
             with suppress(FileNotFoundError):
-                self._existing = _native.Dataset(path, "read", True)
+                self._existing = _native.Dataset(path, "read", True, storage)
                 self._empty = self._existing.read(0, 0)
                 self._names = dict.fromkeys(self._empty)
                 self._structs = _nested.structs_in(self._existing.metadata())
@@ -229,8 +233,15 @@ class PartWriter(Writer):
     receipt: str
     """A short string that names the file. It is there once the writer has finished."""
 
-    def __init__(self, path: Path, *, page_bytes: int | None = None, alignment: int | None = None) -> None:
-        super().__init__(path, page_bytes=page_bytes, alignment=alignment)
+    def __init__(
+        self,
+        path: Path,
+        *,
+        page_bytes: int | None = None,
+        alignment: int | None = None,
+        storage_options: StorageOptions | None = None,
+    ) -> None:
+        super().__init__(path, page_bytes=page_bytes, alignment=alignment, storage_options=storage_options)
 
     def finish(self) -> str:
         """Makes the file durable, and returns its receipt."""
@@ -239,16 +250,22 @@ class PartWriter(Writer):
         return self.receipt
 
 
-def save(path: Path, arrays: Mapping[str, Any], *, metadata: Mapping[str, str] | None = None) -> None:
+def save(
+    path: Path,
+    arrays: Mapping[str, Any],
+    *,
+    metadata: Mapping[str, str] | None = None,
+    storage_options: StorageOptions | None = None,
+) -> None:
     """Stores named arrays in one file, replacing any file there in one step. See `Writer.write_array`."""
     if not isinstance(arrays, Mapping):
         raise TypeError(f"save takes a path and a dict of arrays by name, not {type(arrays).__name__}")
-    with Writer(path, metadata=metadata) as writer:
+    with Writer(path, metadata=metadata, storage_options=storage_options) as writer:
         for name, array in arrays.items():
             writer.write_array(name, array)
 
 
-def append(path: Path, rows: Any) -> None:
+def append(path: Path, rows: Any, *, storage_options: StorageOptions | None = None) -> None:
     """Adds rows to a dataset directory, made if need be, in one step. Each call adds a file. See `Writer.write`."""
-    with Writer(path, append=True) as writer:
+    with Writer(path, append=True, storage_options=storage_options) as writer:
         writer.write(rows)

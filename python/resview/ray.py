@@ -1,4 +1,4 @@
-"""Ray Data: reading and writing datasets on a file system that all nodes share."""
+"""Ray Data: reading and writing datasets in an object store, or on a file system that all nodes share."""
 
 import pickle
 from collections.abc import Iterable, Iterator
@@ -16,6 +16,7 @@ from ._columns import Ragged
 from ._dataset import Dataset
 from ._errors import ChangedError, FormatError
 from ._options import IoMode, Path, absolute, names
+from ._storage import StorageOptions, pickled_with_secrets
 from ._store import commit
 from ._writer import PartWriter, Writer
 
@@ -33,7 +34,7 @@ class Datasource(ray.data.Datasource):
     def __init__(self, dataset: Dataset) -> None:
         super().__init__()
         # Pickled, so that a task opens it only when it runs, and reports a replaced dataset as its own error.
-        self._pickled, self._path = pickle.dumps(dataset), dataset.path
+        self._pickled, self._path = pickled_with_secrets(dataset), dataset.path
         self._rows, self._bytes = len(dataset), dataset.nbytes
 
     def get_name(self) -> str:
@@ -89,7 +90,7 @@ class Datasink(ray.data.Datasink):
 
     `mode` says what to do if there is a dataset already: "error", "append" or "overwrite". `ragged` names the columns
     whose rows are arrays of different lengths, since Ray gives a fixed shape to a block where they happen to agree.
-    `min_rows_per_file` makes tasks, and so files, larger than Ray's blocks.
+    `min_rows_per_file` makes tasks, and so files, larger than Ray's blocks. `storage_options` are for a URL.
     """
 
     def __init__(
@@ -99,11 +100,13 @@ class Datasink(ray.data.Datasink):
         mode: Mode = "error",
         ragged: str | Iterable[str] = (),
         min_rows_per_file: int | None = None,
+        storage_options: StorageOptions | None = None,
     ) -> None:
         if mode not in ("error", "append", "overwrite"):
             raise ValueError(f'unknown mode {mode!r}; choose "error", "append" or "overwrite"')
         self._path, self._mode, self._min_rows = absolute(path), mode, min_rows_per_file
         self._ragged = names(ragged)
+        self._options = storage_options
         self._check_vacant()
 
     def get_name(self) -> str:
@@ -117,10 +120,10 @@ class Datasink(ray.data.Datasink):
         # Unlike a part, an append is refused at its start if no commit can work. An overwrite may mend damage.
         mended = (ChangedError, FormatError) if self._mode == "overwrite" else ()
         with suppress(*mended):
-            Writer(self._path, append=True).abort()
+            Writer(self._path, append=True, storage_options=self._options).abort()
 
     def write(self, blocks: Iterable[Block], ctx: Any) -> tuple[int, str]:
-        with PartWriter(self._path) as writer:
+        with PartWriter(self._path, storage_options=self._options) as writer:
             for block in blocks:
                 # Ray's empty blocks often lack their columns or types.
                 if (accessor := BlockAccessor.for_block(block)).num_rows():
@@ -130,13 +133,13 @@ class Datasink(ray.data.Datasink):
     def on_write_complete(self, write_result: Any) -> None:
         self._check_vacant()
         receipts = [receipt for _, receipt in sorted(write_result.write_returns)]
-        commit(self._path, receipts, replace=self._mode == "overwrite")
+        commit(self._path, receipts, replace=self._mode == "overwrite", storage_options=self._options)
 
     def _check_vacant(self) -> None:
         if self._mode != "error":
             return
         try:
-            Dataset(self._path, io="read")
+            Dataset(self._path, io="read", storage_options=self._options)
         except FileNotFoundError:
             return
         raise FileExistsError(f'{self._path}: there is a dataset already; pass mode="append" or mode="overwrite"')
@@ -163,13 +166,18 @@ def _flattened(table: pa.Table, tensors: set[str]) -> pa.Table:
 
 
 def read(
-    path: Path | Dataset, columns: str | Iterable[str] | None = None, *, io: IoMode = "read", **options: Any
+    path: Path | Dataset,
+    columns: str | Iterable[str] | None = None,
+    *,
+    io: IoMode = "read",
+    storage_options: StorageOptions | None = None,
+    **options: Any,
 ) -> ray.data.Dataset:
     """A dataset as a Ray dataset. `options` go to `ray.data.read_datasource`. By default no file is mapped.
 
     An open dataset, such as one made of others, is read in its own mode.
     """
-    dataset = path if isinstance(path, Dataset) else Dataset(path, io=io)
+    dataset = path if isinstance(path, Dataset) else Dataset(path, io=io, storage_options=storage_options)
     return ray.data.read_datasource(Datasource(dataset if columns is None else dataset.select(columns)), **options)
 
 
@@ -180,8 +188,12 @@ def write(
     mode: Mode = "error",
     ragged: str | Iterable[str] = (),
     min_rows_per_file: int | None = None,
+    storage_options: StorageOptions | None = None,
     **options: Any,
 ) -> Dataset:
     """Runs a Ray dataset into a dataset directory, and opens that. See `Datasink`; `options` go to `write_datasink`."""
-    data.write_datasink(Datasink(path, mode=mode, ragged=ragged, min_rows_per_file=min_rows_per_file), **options)
-    return Dataset(path)
+    sink = Datasink(
+        path, mode=mode, ragged=ragged, min_rows_per_file=min_rows_per_file, storage_options=storage_options
+    )
+    data.write_datasink(sink, **options)
+    return Dataset(path, storage_options=storage_options)

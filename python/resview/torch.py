@@ -19,6 +19,7 @@ from ._native import DeviceArray, HostArray
 from ._options import IoMode, Path, count
 from ._rank_check import RankCheck
 from ._state import OUTLINE_KEY, put_together, taken_apart
+from ._storage import StorageOptions, storage_for
 from ._tensors import as_tensor
 from ._upload import is_array, map_leaves
 
@@ -147,7 +148,9 @@ def _in_a_group() -> bool:
     return bool(torch.distributed.is_available() and torch.distributed.is_initialized())
 
 
-def save(path: Path, state: Any, *, metadata: Mapping[str, str] | None = None) -> None:
+def save(
+    path: Path, state: Any, *, metadata: Mapping[str, str] | None = None, storage_options: StorageOptions | None = None
+) -> None:
     """Stores a model's, an optimizer's or a whole run's state in one file, with no pickle.
 
     The state is tensors, NumPy arrays, numbers, strings, bytes, `None`, dtypes and devices, within any dicts, lists,
@@ -158,15 +161,23 @@ def save(path: Path, state: Any, *, metadata: Mapping[str, str] | None = None) -
         isinstance(name, str) and isinstance(value, torch.Tensor) for name, value in state.items()
     )
     entries = {key: value for key, value in (metadata or {}).items() if key != OUTLINE_KEY}
-    _writer.save(path, arrays, metadata=entries if is_flat else entries | {OUTLINE_KEY: outline})
+    metadata = entries if is_flat else entries | {OUTLINE_KEY: outline}
+    _writer.save(path, arrays, metadata=metadata, storage_options=storage_options)
 
 
-def load(path: Path, device: Any = None, *, names: str | Iterable[str] | None = None, io: IoMode = "auto") -> Any:
+def load(
+    path: Path,
+    device: Any = None,
+    *,
+    names: str | Iterable[str] | None = None,
+    io: IoMode = "auto",
+    storage_options: StorageOptions | None = None,
+) -> Any:
     """As `resview.load`, but reads the arrays at once into writable tensors, ready for `load_state_dict`.
 
     What `save` stored comes back nested as it was. With `names`, the result is a flat dict of those tensors.
     """
-    arrays = open_arrays(path, io)
+    arrays = open_arrays(path, io, storage=storage_for(path, storage_options))
     if names is not None or (outline := arrays.metadata.get(OUTLINE_KEY)) is None:
         return arrays._read(names, device, _tensor)
     return put_together(os.fspath(path), outline, lambda wanted: arrays._read(wanted, device, _tensor), arrays)

@@ -12,10 +12,10 @@ use crate::derived::{Fill, SplitSettings, pack_options};
 use crate::device::open_device;
 use crate::errors::OrRaise;
 use crate::host::HostArray;
-use crate::interrupt::{interruptible, interruptible_if_long, shown};
+use crate::interrupt::{interruptible, interruptible_if_long, interruptible_if_remote, shown};
 use crate::lock::Lock;
 use crate::meaning::Meaning;
-use crate::options::{Optionally, open_options};
+use crate::options::{Optionally, Storage, open_options, storage_options};
 use crate::output::Output;
 
 /// The least that a random read of a cold row fetches.
@@ -38,10 +38,12 @@ impl From<resview::Dataset> for Dataset {
 #[pymethods]
 impl Dataset {
     #[new]
-    fn new(py: Python<'_>, path: PathBuf, io: &str, checksums: bool) -> PyResult<Self> {
-        let options = open_options(io, checksums)?;
-        let dataset = py.detach(|| resview::Dataset::open_with(path, &options)).or_raise()?;
-        Ok(Self(dataset, io.parse().or_raise()?))
+    #[pyo3(signature = (path, io, checksums, storage=None))]
+    fn new(py: Python<'_>, path: PathBuf, io: &str, checksums: bool, storage: Option<Storage>) -> PyResult<Self> {
+        let is_remote = storage.is_some();
+        let options = open_options(io, checksums)?.storage(&storage_options(storage));
+        let dataset = interruptible_if_remote(py, is_remote, || resview::Dataset::open_with(path, &options))?;
+        Ok(Self(dataset, if is_remote { IoMode::Read } else { io.parse().or_raise()? }))
     }
 
     #[getter]
@@ -79,7 +81,7 @@ impl Dataset {
     }
 
     fn metadata(&self, py: Python<'_>) -> PyResult<Metadata> {
-        py.detach(|| self.0.metadata()).or_raise()
+        self.brief(py, || self.0.metadata())
     }
 
     fn select(&self, columns: Vec<String>) -> PyResult<Self> {
@@ -147,20 +149,24 @@ impl Dataset {
 
     fn read<'py>(&self, py: Python<'py>, start: u64, stop: u64) -> PyResult<Bound<'py, PyDict>> {
         let (progress, bytes) = (Progress::new(), stop.saturating_sub(start).saturating_mul(self.row_bytes()));
-        let batch = interruptible_if_long(py, bytes, &progress, || self.0.with_progress(&progress).read(start..stop))?;
+        let batch = interruptible_if_long(py, self.cost(bytes), &progress, || {
+            self.0.with_progress(&progress).read(start..stop)
+        })?;
         Output::read_with(py, self.1).batch(batch)
     }
 
     fn take<'py>(&self, py: Python<'py>, indices: &HostArray) -> PyResult<Bound<'py, PyDict>> {
         let (progress, indices) = (Progress::new(), indices.array.view::<u64>().or_raise()?);
         let bytes = (indices.len() as u64).saturating_mul(self.row_bytes().max(RANDOM_READ_BYTES));
-        let batch = interruptible_if_long(py, bytes, &progress, || self.0.with_progress(&progress).take(&indices))?;
+        let batch =
+            interruptible_if_long(py, self.cost(bytes), &progress, || self.0.with_progress(&progress).take(&indices))?;
         Output::owned(py).batch(batch)
     }
 
     fn scan(&self, start: u64, stop: u64, memory_budget: usize) -> PyResult<Scan> {
         let options = ScanOptions::new().rows(start..stop).memory_budget(memory_budget);
-        Ok(Scan(Lock::new(self.0.scan(&options).or_raise()?), self.1))
+        let pages = Lock::new(self.0.scan(&options).or_raise()?);
+        Ok(Scan { pages, mode: self.1, is_remote: self.0.is_remote() })
     }
 
     fn arrow_stream<'py>(
@@ -179,18 +185,20 @@ impl Dataset {
     }
 
     fn names(&self, py: Python<'_>) -> PyResult<Vec<String>> {
-        Ok(py.detach(|| self.0.arrays()).or_raise()?.iter().map(|info| info.name().to_owned()).collect())
+        Ok(self.brief(py, || self.0.arrays())?.iter().map(|info| info.name().to_owned()).collect())
     }
 
     fn contains(&self, py: Python<'_>, name: &str) -> PyResult<bool> {
-        Ok(py.detach(|| self.0.array_info(name)).or_raise()?.is_some())
+        Ok(self.brief(py, || self.0.array_info(name))?.is_some())
     }
 
     fn array<'py>(&self, py: Python<'py>, name: &str, wrap: Option<Bound<'py, PyAny>>) -> PyResult<Bound<'py, PyAny>> {
-        let info = py.detach(|| self.0.array_info(name)).or_raise()?;
+        let info = self.brief(py, || self.0.array_info(name))?;
         let bytes = info.map_or(0, |info| info.shape().iter().product::<usize>() * info.dtype().size());
         let progress = Progress::new();
-        let array = interruptible_if_long(py, bytes as u64, &progress, || self.0.with_progress(&progress).array(name))?;
+        let array = interruptible_if_long(py, self.cost(bytes as u64), &progress, || {
+            self.0.with_progress(&progress).array(name)
+        })?;
         Output::read_with(py, self.1).wrapped_by(wrap.as_ref()).array(array)
     }
 
@@ -206,6 +214,15 @@ impl Dataset {
 }
 
 impl Dataset {
+    fn brief<T: Send>(&self, py: Python<'_>, work: impl FnOnce() -> resview::Result<T> + Send) -> PyResult<T> {
+        interruptible_if_remote(py, self.0.is_remote(), work)
+    }
+
+    /// Any read from an object store may take long.
+    fn cost(&self, bytes: u64) -> u64 {
+        if self.0.is_remote() { u64::MAX } else { bytes }
+    }
+
     fn row_bytes(&self) -> u64 {
         self.0.stored_bytes() / self.0.rows().max(1)
     }
@@ -225,7 +242,11 @@ pub fn transferred<'py>(
 }
 
 #[pyclass(frozen, module = "resview._native")]
-pub struct Scan(Lock<resview::dataset::Scan>, IoMode);
+pub struct Scan {
+    pages: Lock<resview::dataset::Scan>,
+    mode: IoMode,
+    is_remote: bool,
+}
 
 #[pymethods]
 impl Scan {
@@ -236,9 +257,9 @@ impl Scan {
     fn __next__<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyDict>>> {
         py.check_signals()?;
         let page = {
-            let scan = &mut *self.0.lock(py)?;
-            py.detach(|| scan.next())
+            let scan = &mut *self.pages.lock(py)?;
+            interruptible_if_remote(py, self.is_remote, || scan.next().transpose())?
         };
-        page.map(|page| Output::read_with(py, self.1).batch(page.or_raise()?)).transpose()
+        page.map(|page| Output::read_with(py, self.mode).batch(page)).transpose()
     }
 }

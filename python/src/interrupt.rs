@@ -38,6 +38,15 @@ pub fn interruptible_if_long<T: Send>(
     if bytes < BRIEF_BYTES { py.detach(work).or_raise() } else { interruptible(py, progress, work) }
 }
 
+/// As [`interruptible`], for work that is brief unless it waits for an object store.
+pub fn interruptible_if_remote<T: Send>(
+    py: Python<'_>,
+    is_remote: bool,
+    work: impl FnOnce() -> resview::Result<T> + Send,
+) -> PyResult<T> {
+    if is_remote { interruptible(py, &Progress::new(), work) } else { py.detach(work).or_raise() }
+}
+
 /// As [`interruptible`], with a progress bar of this title where someone is watching.
 pub fn shown<T: Send>(
     py: Python<'_>,
@@ -67,7 +76,7 @@ pub fn watched<T: Send>(
     thread::scope(|scope| {
         let worker = thread::Builder::new().name("resview-call".into()).spawn_scoped(scope, move || {
             let _running = running;
-            work()
+            progress.watch(work)
         });
         let worker = worker.map_err(|error| PyMemoryError::new_err(format!("cannot start a thread: {error}")))?;
         let mut watching = Ok(());

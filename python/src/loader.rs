@@ -16,7 +16,7 @@ use crate::derived::Fill;
 use crate::device::{DeviceArray, open_device};
 use crate::errors::{OrRaise, exception};
 use crate::host::{HostArray, dtype_of};
-use crate::interrupt::{SIGNAL_POLL, interruptible};
+use crate::interrupt::{SIGNAL_POLL, interruptible, interruptible_if_remote};
 use crate::lock::Lock;
 use crate::options::{Optionally, parsed};
 use crate::output::Output;
@@ -108,6 +108,7 @@ pub struct Loader {
     returns: Option<ReleaseQueue>,
     /// The one in the loader's options.
     progress: Progress,
+    is_remote: bool,
 }
 
 #[pymethods]
@@ -131,7 +132,7 @@ impl Loader {
             Some(device) => loader::Loader::on_device(&dataset.0, &options, device).map(Either::Device),
         })?;
         let returns = device.map(|_| ReleaseQueue::new());
-        Ok(Self { loader: Lock::new(loader), wrap, returns, progress })
+        Ok(Self { loader: Lock::new(loader), wrap, returns, progress, is_remote: dataset.0.is_remote() })
     }
 
     fn __iter__(this: Bound<'_, Self>) -> Bound<'_, Self> {
@@ -156,7 +157,9 @@ impl Loader {
 
     fn take<'py>(&self, py: Python<'py>, indices: &HostArray) -> PyResult<Bound<'py, PyDict>> {
         let indices = indices.array.view::<u64>().or_raise()?;
-        let batch = with_loader!(self.loader, py, loader => py.detach(|| loader.take(&indices).map(Into::into)));
+        let batch = with_loader!(self.loader, py, loader => {
+            interruptible_if_remote(py, self.is_remote, || Ok(loader.take(&indices).map(Into::into)))?
+        });
         self.output(py, batch.map_err(batch_error)?)
     }
 

@@ -1,8 +1,11 @@
 //! Python's arguments as the crate's options.
 
+use std::collections::HashMap;
+use std::path::PathBuf;
+
 use pyo3::prelude::*;
 use resview::Progress;
-use resview::dataset::{OpenOptions, WriteOptions};
+use resview::dataset::{OpenOptions, StorageOptions, WriteOptions};
 
 use crate::errors::OrRaise;
 
@@ -20,6 +23,20 @@ impl<O> Optionally for O {}
 
 pub fn parsed<T: std::str::FromStr<Err = resview::Error>>(name: Option<&str>) -> PyResult<Option<T>> {
     name.map(str::parse).transpose().or_raise()
+}
+
+#[derive(FromPyObject)]
+pub struct Storage {
+    settings: HashMap<String, String>,
+    cache: Option<PathBuf>,
+    cache_limit: Option<u64>,
+}
+
+/// Python gives none for a local path.
+pub fn storage_options(storage: Option<Storage>) -> StorageOptions {
+    let Some(Storage { settings, cache, cache_limit }) = storage else { return StorageOptions::new() };
+    let options = settings.into_iter().fold(StorageOptions::new(), |options, (name, value)| options.set(name, value));
+    options.optionally(cache, StorageOptions::cache).optionally(cache_limit, StorageOptions::cache_limit)
 }
 
 pub fn open_options(io: &str, checksums: bool) -> PyResult<OpenOptions> {

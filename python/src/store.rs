@@ -1,5 +1,6 @@
 //! Caches, commits and vacuum.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::mpsc;
 use std::time::Duration;
@@ -12,8 +13,8 @@ use resview::{Error, ErrorKind, Progress};
 use crate::callback::call;
 use crate::dataset::Dataset;
 use crate::errors::OrRaise;
-use crate::interrupt::{interruptible, watched};
-use crate::options::{Optionally, open_options, write_options};
+use crate::interrupt::{interruptible, interruptible_if_remote, watched};
+use crate::options::{Optionally, Storage, open_options, storage_options, write_options};
 use crate::writer::Writer;
 
 #[derive(FromPyObject)]
@@ -25,6 +26,7 @@ pub struct CacheSettings {
     force: bool,
     io: String,
     page_bytes: Option<usize>,
+    storage: Option<Storage>,
 }
 
 /// Calls `build(writer, reason)` on the caller's thread, where signals and thread-local state work as usual, while
@@ -32,13 +34,15 @@ pub struct CacheSettings {
 #[pyfunction]
 pub fn open_or_build(path: PathBuf, build: &Bound<'_, PyAny>, settings: CacheSettings) -> PyResult<Dataset> {
     let (py, progress) = (build.py(), Progress::new());
+    let is_remote = settings.storage.is_some();
+    let storage = storage_options(settings.storage);
     let cache = Cache::new(path)
         .sources(settings.sources)
         .key(settings.key)
         .by_content(settings.by_content)
         .force(settings.force)
-        .open_options(&open_options(&settings.io, true)?)
-        .write_options(&write_options(settings.page_bytes, None, &progress))
+        .open_options(&open_options(&settings.io, true)?.storage(&storage))
+        .write_options(&write_options(settings.page_bytes, None, &progress).storage(&storage))
         .progress(&progress);
     let (ask, requests) = mpsc::channel();
     let open = move || {
@@ -51,7 +55,7 @@ pub fn open_or_build(path: PathBuf, build: &Bound<'_, PyAny>, settings: CacheSet
     let writer_progress = progress.clone();
     let build_if_asked = move || {
         let Ok((writer, why, reply)) = requests.try_recv() else { return Ok(()) };
-        let writer = Bound::new(py, Writer::over(writer, writer_progress.clone()))?;
+        let writer = Bound::new(py, Writer::over(writer, writer_progress.clone(), is_remote))?;
         let built = call(build, (&writer, why));
         let filled = writer.get().take(py);
         built?;
@@ -62,23 +66,44 @@ pub fn open_or_build(path: PathBuf, build: &Bound<'_, PyAny>, settings: CacheSet
 }
 
 #[pyfunction]
-pub fn commit(py: Python<'_>, path: PathBuf, parts: Vec<String>, replace: bool) -> PyResult<String> {
+pub fn commit(
+    py: Python<'_>,
+    path: PathBuf,
+    parts: Vec<String>,
+    replace: bool,
+    storage: Option<Storage>,
+) -> PyResult<String> {
     let parts: Vec<Part> = parts.iter().map(|part| part.parse()).collect::<Result<_, _>>().or_raise()?;
     let progress = Progress::new();
-    let options = CommitOptions::new().replace(replace).progress(&progress);
+    let options = CommitOptions::new().replace(replace).storage(&storage_options(storage)).progress(&progress);
     interruptible(py, &progress, || dataset::commit(path, &parts, &options)).map(|id| id.to_string())
 }
 
 #[pyfunction]
-pub fn vacuum(py: Python<'_>, path: PathBuf, grace_seconds: Option<f64>, dry_run: bool) -> PyResult<Vec<PathBuf>> {
+pub fn vacuum(
+    py: Python<'_>,
+    path: PathBuf,
+    grace_seconds: Option<f64>,
+    dry_run: bool,
+    storage: Option<Storage>,
+) -> PyResult<Vec<OsString>> {
     let grace = grace_seconds.map(Duration::try_from_secs_f64).transpose();
     let grace = grace.map_err(|_| PyValueError::new_err("the grace period must be finite and not negative"))?;
     let progress = Progress::new();
     let options = VacuumOptions::new().dry_run(dry_run).progress(&progress).optionally(grace, VacuumOptions::grace);
-    interruptible(py, &progress, || dataset::vacuum(path, &options)).map(|done| done.removed().to_vec())
+    let options = options.storage(&storage_options(storage));
+    interruptible(py, &progress, || dataset::vacuum(path, &options)).map(|done| as_strings(done.removed()))
 }
 
 #[pyfunction]
-pub fn uncommitted_parts(py: Python<'_>, path: PathBuf) -> PyResult<Vec<PathBuf>> {
-    py.detach(|| dataset::uncommitted_parts(path)).or_raise()
+pub fn uncommitted_parts(py: Python<'_>, path: PathBuf, storage: Option<Storage>) -> PyResult<Vec<OsString>> {
+    let is_remote = storage.is_some();
+    let storage = storage_options(storage);
+    interruptible_if_remote(py, is_remote, || dataset::uncommitted_parts_with(path, &storage))
+        .map(|parts| as_strings(&parts))
+}
+
+/// `pathlib` would take a slash out of a URL.
+fn as_strings(paths: &[PathBuf]) -> Vec<OsString> {
+    paths.iter().map(|path| path.as_os_str().to_owned()).collect()
 }

@@ -13,9 +13,9 @@ use crate::column::{Column, batch_of};
 use crate::device::DeviceArray;
 use crate::errors::OrRaise;
 use crate::host::{HostArray, dtype_of};
-use crate::interrupt::{interruptible, interruptible_if_long};
+use crate::interrupt::{interruptible, interruptible_if_long, interruptible_if_remote};
 use crate::lock::Lock;
-use crate::options::write_options;
+use crate::options::{Storage, storage_options, write_options};
 
 #[pyclass(frozen, module = "resview._native")]
 pub struct Writer {
@@ -23,6 +23,7 @@ pub struct Writer {
     writer: Lock<Option<resview::Writer>>,
     /// The one in the writer's options.
     progress: Progress,
+    is_remote: bool,
 }
 
 #[pymethods]
@@ -34,15 +35,17 @@ impl Writer {
         mode: &str,
         page_bytes: Option<usize>,
         alignment: Option<usize>,
+        storage: Option<Storage>,
     ) -> PyResult<Self> {
         let progress = Progress::new();
-        let options = write_options(page_bytes, alignment, &progress);
-        let writer = py.detach(|| match mode {
+        let is_remote = storage.is_some();
+        let options = write_options(page_bytes, alignment, &progress).storage(&storage_options(storage));
+        let writer = interruptible_if_remote(py, is_remote, || match mode {
             "append" => resview::Writer::append_with(path, &options),
             "part" => resview::Writer::create_part(path, &options),
             _ => resview::Writer::create_with(path, &options),
         });
-        Ok(Self::over(writer.or_raise()?, progress))
+        Ok(Self::over(writer?, progress, is_remote))
     }
 
     #[getter]
@@ -56,7 +59,7 @@ impl Writer {
 
     fn write(&self, py: Python<'_>, columns: Vec<(String, Py<Column>)>) -> PyResult<()> {
         let batch = batch_of(columns)?;
-        self.with(py, |writer| py.detach(|| writer.write(&batch)).or_raise())
+        self.with(py, |writer| interruptible_if_remote(py, self.is_remote, || writer.write(&batch)))
     }
 
     /// Stores a named array from staged pieces of it, until `next_piece` gives `None`.
@@ -75,7 +78,7 @@ impl Writer {
             Ok(piece.map(|piece| piece.get().array.clone()))
         };
         let written = self.with(py, |writer| {
-            Ok(py.detach(|| {
+            Ok(interruptible_if_remote(py, self.is_remote, || {
                 writer.write_array_with(name, dtype, &shape, |sink| {
                     while let Some(piece) = Python::attach(next_piece).map_err(|error| stop(&mut raised, error))? {
                         sink.write(piece.bytes())?;
@@ -84,7 +87,7 @@ impl Writer {
                 })
             }))
         })?;
-        raised.map_or_else(|| written.or_raise(), Err)
+        raised.map_or(written, Err)
     }
 
     fn write_device_array(&self, py: Python<'_>, name: &str, array: &DeviceArray) -> PyResult<()> {
@@ -117,8 +120,8 @@ impl Writer {
 }
 
 impl Writer {
-    pub fn over(writer: resview::Writer, progress: Progress) -> Self {
-        Self { writer: Lock::new(Some(writer)), progress }
+    pub fn over(writer: resview::Writer, progress: Progress, is_remote: bool) -> Self {
+        Self { writer: Lock::new(Some(writer)), progress, is_remote }
     }
 
     pub fn take(&self, py: Python<'_>) -> PyResult<resview::Writer> {

@@ -221,7 +221,7 @@ def test_a_part_that_an_append_writes_again_stays_private_and_keeps_its_readers(
 
 
 @pytest.mark.parametrize("kind", [str, Path])
-def test_a_url_is_refused(kind, tmp_path, monkeypatch):
+def test_a_url_of_an_unknown_kind_is_refused(kind, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     np.save("x.npy", [1])
     numbered(tmp_path / "a.resv", 10)
@@ -237,8 +237,8 @@ def test_a_url_is_refused(kind, tmp_path, monkeypatch):
         lambda url: resview.export("a.resv", url),
     ]
     for call in calls:
-        with pytest.raises(resview.UnsupportedError, match=r"^s3:/+bucket/a: this is a URL"):
-            call(kind("s3://bucket/a"))
+        with pytest.raises(resview.UnsupportedError, match=r"^hdfs:/+bucket/a: this is a URL"):
+            call(kind("hdfs://bucket/a"))
     assert sorted(os.listdir()) == ["a.resv", "x.npy"]
 
 

@@ -161,6 +161,17 @@ impl Reconciler {
         })
     }
 
+    /// As [`may_widen`](Self::may_widen), for one column of the first batch.
+    pub(crate) fn may_yield(column: &Column) -> bool {
+        Contents::of(column) != Contents::Values || !times::is_finest(column.logical_type())
+    }
+
+    /// Whether some later batch could make [`widened`](Self::widened) find another schema.
+    pub(crate) fn may_widen(&self) -> bool {
+        let finest = |field: &Field| times::is_finest(&field.logical_type);
+        self.contents.iter().any(|&contents| contents != Contents::Values) || !self.schema.fields().iter().all(finest)
+    }
+
     /// A reconciler whose schema suits the rows so far and these too, if this one's does not.
     pub(crate) fn widened(&self, batch: &Batch, refine: Refine) -> Result<Option<Self>> {
         if let Some(spread) = self.with_members(batch)? {

@@ -36,6 +36,11 @@ pub(crate) fn refined(ours: &LogicalType, theirs: &LogicalType) -> Option<Logica
     })
 }
 
+/// Whether no type could be [`refined`] into this one's place.
+pub(crate) fn is_finest(logical_type: &LogicalType) -> bool {
+    units(logical_type, logical_type).is_none_or(|(unit, _)| unit == TimeUnit::Nanosecond)
+}
+
 /// The same times as another type that has [`units`] in common with theirs. Fails if one would change.
 pub(crate) fn rescaled(column: &Column, dtype: DType, target: &LogicalType) -> Result<Column> {
     let source = column.logical_type();

@@ -1,14 +1,21 @@
 //! The files that make up an open dataset.
 
 use std::collections::BTreeMap;
+use std::io::ErrorKind::{NotFound, PermissionDenied};
 use std::path::Path;
 use std::sync::Arc;
 
 use super::directory::Snapshot;
 use super::{ArrayInfo, ContentId, Metadata, OpenOptions, Schema};
-use crate::Result;
+use crate::disk::is_url;
 use crate::file::{DataFile, ReadContext, StoredArray};
+use crate::parallel::for_each;
+use crate::store::{Expected, Purpose};
 use crate::table::FileSet;
+use crate::{Error, ErrorKind, Progress, Result};
+
+/// Each takes several threads, and their buffers.
+const REMOTE_FILES_VERIFIED_AT_ONCE: usize = 4;
 
 /// A snapshot of a dataset's files. A directory may have files with no rows, or no files at all.
 #[derive(Debug)]
@@ -19,12 +26,51 @@ pub(crate) enum Files {
 
 impl Files {
     pub(crate) fn open(path: &Path, options: &OpenOptions) -> Result<Self> {
-        let context = ReadContext::new(options, 0);
-        match DataFile::open(path, &context) {
-            Ok(file) => Ok(Self::One { row_starts: [0, file.rows()], file: Arc::new(file), context }),
-            Err(_) if path.is_dir() => Ok(Self::Many(Box::new(Snapshot::open(path, options)?))),
-            Err(error) => Err(error),
+        if is_url(path) {
+            return Self::open_url(path, options);
         }
+        match Self::open_file(path, options) {
+            Err(_) if path.is_dir() => Self::open_directory(path, options),
+            outcome => outcome,
+        }
+    }
+
+    /// Asking what a URL names would be one more round trip, so what its name suggests is tried first.
+    fn open_url(url: &Path, options: &OpenOptions) -> Result<Self> {
+        let mut ways = [Self::open_directory, Self::open_file];
+        if url.extension().is_some_and(|extension| extension == "resv") {
+            ways.reverse();
+        }
+        let is = |error: &Error, kind| error.io_error().is_some_and(|error| error.kind() == kind);
+        let may_be_other = |error: &Error| {
+            is(error, NotFound) || is(error, PermissionDenied) || error.kind() == ErrorKind::Unsupported
+        };
+        match ways[0](url, options) {
+            Err(first) if may_be_other(&first) => ways[1](url, options).map_err(|second| {
+                let is_page = second.kind() == ErrorKind::Unsupported && first.kind() == ErrorKind::Unsupported;
+                if is(&second, NotFound) || is(&second, PermissionDenied) || is_page { first } else { second }
+            }),
+            outcome => outcome,
+        }
+    }
+
+    fn open_file(path: &Path, options: &OpenOptions) -> Result<Self> {
+        let context = ReadContext::new(path, options, Purpose::default())?;
+        let file = DataFile::open(path, &Expected::default(), &context)?;
+        Ok(Self::One { row_starts: [0, file.rows()], file: Arc::new(file), context })
+    }
+
+    fn open_directory(path: &Path, options: &OpenOptions) -> Result<Self> {
+        Ok(Self::Many(Box::new(Snapshot::open(path, options)?)))
+    }
+
+    /// Checks every stored byte, and that a directory has not lost its newest manifest.
+    pub(crate) fn verify(&self, progress: &Progress) -> Result<()> {
+        if let Self::Many(snapshot) = self {
+            snapshot.directory.check_none_lost(progress)?;
+        }
+        let at_once = if self.context().is_remote() { REMOTE_FILES_VERIFIED_AT_ONCE } else { 1 };
+        for_each(self.count(), at_once, |number| self.get(number)?.verify_at_source(progress))
     }
 
     pub(crate) fn id(&self) -> ContentId {
@@ -66,6 +112,7 @@ impl Files {
     /// Sorted by name.
     pub(crate) fn arrays(&self) -> Result<Vec<ArrayInfo>> {
         let mut by_name = BTreeMap::new();
+        self.open_ahead(self.with_arrays())?;
         for &number in self.with_arrays() {
             for array in self.get(number)?.arrays() {
                 let info = array?.info;

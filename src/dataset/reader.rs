@@ -55,7 +55,7 @@ impl Dataset {
         Self::open_with(path, &OpenOptions::new())
     }
 
-    /// Opens a dataset.
+    /// Opens a dataset, at a path or a URL.
     pub fn open_with(path: impl AsRef<Path>, options: &OpenOptions) -> Result<Self> {
         Files::open(path.as_ref(), options).map(|files| Self::over(path.as_ref(), files))
     }
@@ -141,6 +141,11 @@ impl Dataset {
     /// The size of its files or, for a derived dataset, about what its rows would take in one.
     pub fn stored_bytes(&self) -> u64 {
         self.0.derivation.as_ref().map_or_else(|| self.files().bytes(), |derivation| derivation.bytes)
+    }
+
+    /// Whether it reads from an object store, where any call may wait for the network.
+    pub fn is_remote(&self) -> bool {
+        self.files().context().is_remote() || self.0.table.is_remote()
     }
 
     /// The columns.
@@ -242,10 +247,7 @@ impl Dataset {
         let progress = &self.progress();
         let stored = self.stored();
         stored.iter().for_each(|(_, files)| progress.add_total(files.bytes()));
-        stored.iter().try_for_each(|(path, files)| {
-            super::directory::check_none_lost(path, progress)?;
-            (0..files.count()).try_for_each(|number| files.get(number)?.verify(progress))
-        })
+        progress.watch(|| stored.iter().try_for_each(|(_, files)| files.verify(progress)))
     }
 
     pub(crate) fn files(&self) -> &Files {
@@ -334,7 +336,7 @@ impl Dataset {
         access: Access,
     ) -> Result<RefResourceView<u8>> {
         let mut allocate = self.allocator(&self.0.pool, file)?;
-        self.fetch(access).buffer(self.array_extent(file, array, range).as_slice(), &mut allocate)
+        self.watched(|| self.fetch(access).buffer(self.array_extent(file, array, range).as_slice(), &mut allocate))
     }
 
     /// Buffers from `pool` that are aligned as the payloads of a file are, up to 4 KiB.
@@ -359,7 +361,8 @@ impl Dataset {
     }
 
     fn fetch(&self, access: Access) -> Fetch<'_> {
-        Fetch::new(access, Reuse::Again, &self.0.pool).threads(cores().max(IO_THREADS)).progress(self.1.as_ref())
+        let threads = cores().max(if self.is_remote() { 2 * IO_THREADS } else { IO_THREADS });
+        Fetch::new(access, Reuse::Again, &self.0.pool).threads(threads).progress(self.1.as_ref())
     }
 
     fn read_ranges(&self, rows: &[Range<u64>], access: Access) -> Result<Batch> {
@@ -371,7 +374,15 @@ impl Dataset {
             table.count_scattered(rows.iter().map(|rows| rows.end - rows.start).sum());
         }
         let mut allocate = self.allocator(&self.0.pool, self.file_of(first.start))?;
-        self.fetch(access).confirmed(|fetch| read_batch(table, rows, fetch, &mut allocate)).in_file(self.path())
+        let read = || self.fetch(access).confirmed(|fetch| read_batch(table, rows, fetch, &mut allocate));
+        self.watched(read).in_file(self.path())
+    }
+
+    fn watched<T>(&self, work: impl FnOnce() -> T) -> T {
+        match &self.1 {
+            Some(progress) if self.is_remote() => progress.watch(work),
+            _ => work(),
+        }
     }
 }
 

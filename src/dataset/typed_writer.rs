@@ -4,17 +4,19 @@ use std::ops::{Deref, DerefMut};
 use std::path::{Path, PathBuf};
 
 use super::directory::{arranged_like, has_same_type};
-use super::{Dataset, Field, IoMode, OpenOptions, Scan, ScanOptions, Schema, WriteOptions};
+use super::{Dataset, Field, IoMode, OpenOptions, Scan, ScanOptions, Schema, StorageOptions, WriteOptions};
 use crate::batch::dotted::{holder, spread};
 use crate::batch::reconcile::{Contents, Reconciler, Refine, adopted, keeps_names, retyped, with_members};
-use crate::disk::StagedFile;
 use crate::error::{InFile, ensure};
 use crate::file::{FileSummary, FileWriter};
-use crate::sys::{self, Audience};
+use crate::store::NewFile;
 use crate::{Batch, ErrorKind, Result};
 
 /// What a copy reads ahead of its writer.
 const COPY_BUDGET: usize = 32 << 20;
+
+/// The most that an upload keeps on a local disk, in case it must be written again.
+const MOST_COPIED_BYTES: u64 = 1 << 30;
 
 /// A [`FileWriter`] that converts each batch to the file's types, which it takes from the dataset or the first batch.
 ///
@@ -28,17 +30,14 @@ pub(super) struct TypedWriter {
     pub(super) existing: Option<Schema>,
     is_declared: bool,
     is_incomplete: bool,
-    /// For starting again.
     target: PathBuf,
-    temporary: PathBuf,
     options: WriteOptions,
 }
 
 impl TypedWriter {
-    pub(super) fn new(file: StagedFile, options: &WriteOptions) -> Result<Self> {
+    pub(super) fn new(file: NewFile, options: &WriteOptions) -> Result<Self> {
         Ok(Self {
-            target: file.absolute_target().to_owned(),
-            temporary: file.temporary_path().to_owned(),
+            target: file.destination().to_owned(),
             file: FileWriter::new(file, options)?,
             reconciler: None,
             existing: None,
@@ -51,6 +50,7 @@ impl TypedWriter {
     pub(super) fn set_schema(&mut self, schema: Schema) -> Result<()> {
         self.start(schema, &Batch::from_parts(0, Vec::new()))?;
         self.is_declared = true;
+        self.file.draft().limit_local_copy(0);
         Ok(())
     }
 
@@ -60,16 +60,22 @@ impl TypedWriter {
         let spread = known.map(|schema| with_members(batch, schema)).transpose().in_file(self.path())?.flatten();
         let batch = spread.as_ref().unwrap_or(batch);
         if self.reconciler.is_none() {
+            let may_widen = batch.columns().any(|(_, column)| Reconciler::may_yield(column));
+            self.file.draft().limit_local_copy(if may_widen { MOST_COPIED_BYTES } else { 0 });
             self.start(Schema::of(batch).in_file(self.path())?, batch)?;
         } else if let Some(wider) = self.widened(batch).in_file(self.path())? {
             self.write_again(wider)?;
         }
         let path = self.path().to_owned();
         let reconciler = self.reconciler.as_mut().expect("the file has been started");
-        reconciler.fit(batch, |fitted| self.file.write(fitted)).in_file(path)
+        reconciler.fit(batch, |fitted| self.file.write(fitted)).in_file(path)?;
+        if !reconciler.may_widen() {
+            self.file.draft().limit_local_copy(0);
+        }
+        Ok(())
     }
 
-    pub(super) fn finish(mut self) -> Result<(StagedFile, FileSummary)> {
+    pub(super) fn finish(mut self) -> Result<(NewFile, FileSummary)> {
         self.check_complete()?;
         for (name, logical_type) in self.reconciler.iter().flat_map(Reconciler::grown) {
             self.file.set_logical_type(name, logical_type)?;
@@ -143,7 +149,10 @@ impl TypedWriter {
             return Ok(false);
         }
         // A part lies in a folder of the dataset's directory.
-        let dataset = Dataset::open(self.target.ancestors().nth(2).unwrap_or(&self.target))?;
+        let dataset = Dataset::open_with(
+            self.target.ancestors().nth(2).unwrap_or(&self.target),
+            &OpenOptions::new().storage(&self.options.storage),
+        )?;
         Ok(contents_of(&dataset, own.name())?.blank_within(own).is_some())
     }
 
@@ -157,15 +166,14 @@ impl TypedWriter {
     }
 
     fn write_again(&mut self, wider: Reconciler) -> Result<()> {
-        let file = StagedFile::create_for(&self.target, &Audience::OWNER)?.shown_as(self.path());
-        sys::copy_permissions(&self.temporary, file.file());
-        let mut next = Self::new(file, &self.options)?;
-        next.set_schema(wider.schema()?)?;
+        let mut next = Self::new(self.file.draft().successor()?, &self.options)?;
+        next.start(wider.schema()?, &Batch::from_parts(0, Vec::new()))?;
+        next.is_declared = true;
         next.reconciler = Some(wider);
         next.existing = self.existing.take();
         next.is_incomplete = true;
-        let (earlier, _) = std::mem::replace(self, next).finish()?;
-        let earlier_rows = open_for_copying(earlier.temporary_path())?;
+        let (mut earlier, _) = std::mem::replace(self, next).finish()?;
+        let earlier_rows = open_for_copying(earlier.local_copy()?, &self.options.storage)?;
         self.is_incomplete = false;
         let copied = self.copy(&earlier_rows);
         self.is_incomplete = copied.is_err();
@@ -218,8 +226,8 @@ fn pages(dataset: &Dataset) -> impl Iterator<Item = Result<Batch>> {
 }
 
 /// Mapped, so that a named array need not fit in memory.
-pub(super) fn open_for_copying(path: &Path) -> Result<Dataset> {
-    Dataset::open_with(path, &OpenOptions::new().io(IoMode::Mmap))
+pub(super) fn open_for_copying(path: &Path, storage: &StorageOptions) -> Result<Dataset> {
+    Dataset::open_with(path, &OpenOptions::new().io(IoMode::Mmap).storage(storage))
 }
 
 /// Reads a column, or the one that stands for it, as far as its first value.

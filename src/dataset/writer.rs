@@ -5,9 +5,9 @@ use std::path::Path;
 use super::directory::NewPart;
 use super::typed_writer::TypedWriter;
 use super::{ArraySink, ContentId, Part, Schema, WriteOptions};
-use crate::disk::{StagedFile, check_local};
 use crate::error::{InFile, err};
 use crate::file::FileSummary;
+use crate::store::{NewFile, Purpose, store_at};
 use crate::sys::Audience;
 use crate::{Array, Batch, DType, Progress, Result};
 
@@ -40,13 +40,14 @@ impl Writer {
 
     /// Starts a single file that, if it is new, is open to `audience` at most.
     pub(super) fn create_for(path: &Path, options: &WriteOptions, audience: &Audience) -> Result<Self> {
-        check_local(path)?;
-        if path.is_dir() {
+        let store = store_at(path, &options.storage, Purpose::cancelled_by(&options.progress))?;
+        store.check_writable().in_file(path)?;
+        if store.is_directory(path)? {
             let cause =
                 "is a directory; to add to a dataset there, append, and to replace it, commit new parts with replace";
             return Err(err!(InvalidArgument, "{cause}").in_file(path));
         }
-        Self::over(StagedFile::create_for(path, audience)?, None, options)
+        Self::over(store.replace(path, audience)?, None, options)
     }
 
     /// Starts adding to a directory dataset with the default options. A missing directory is made at once, and stays.
@@ -87,11 +88,11 @@ impl Writer {
     /// It does not look at what the directory holds, so the parts must agree on the order of their columns.
     pub fn create_part(directory: impl AsRef<Path>, options: &WriteOptions) -> Result<Self> {
         options.check()?;
-        let (part, file) = NewPart::start(directory.as_ref())?;
+        let (part, file) = NewPart::start(directory.as_ref(), options)?;
         Self::over(file, Some(part), options)
     }
 
-    fn over(file: StagedFile, part: Option<NewPart>, options: &WriteOptions) -> Result<Self> {
+    fn over(file: NewFile, part: Option<NewPart>, options: &WriteOptions) -> Result<Self> {
         Ok(Self { file: TypedWriter::new(file, options)?, part, progress: options.progress.clone() })
     }
 
@@ -147,10 +148,10 @@ impl Writer {
 
     /// Makes the dataset durable and visible, and returns its id.
     pub fn finish(self) -> Result<ContentId> {
-        let (file, summary) = complete(self.file, &self.progress)?;
+        let (mut file, summary) = complete(self.file, &self.progress)?;
         match self.part {
             Some(part) => part.append(file, &summary, &self.progress),
-            None => file.publish().map(|_| summary.id),
+            None => file.publish().map(|()| summary.id),
         }
     }
 
@@ -167,9 +168,9 @@ impl Writer {
     /// Publishes a single file with a note of what it was built from. `progress` too can cancel until the rename.
     pub(super) fn finish_cache(mut self, origin: Vec<u8>, progress: &Progress) -> Result<()> {
         self.file.set_origin(origin);
-        let (file, _) = complete(self.file, &self.progress)?;
+        let (mut file, _) = complete(self.file, &self.progress)?;
         progress.advance(0).in_file(file.target())?;
-        file.publish().map(drop)
+        file.publish()
     }
 
     /// Stores a named array of the type of `array`, whose bytes `fill` supplies.
@@ -184,7 +185,7 @@ impl Writer {
 }
 
 /// Ends the file and syncs it. That can take long, so a cancellation meanwhile still counts.
-fn complete(file: TypedWriter, progress: &Progress) -> Result<(StagedFile, FileSummary)> {
+fn complete(file: TypedWriter, progress: &Progress) -> Result<(NewFile, FileSummary)> {
     let (mut file, summary) = file.finish()?;
     file.sync()?;
     progress.advance(0).in_file(file.target())?;

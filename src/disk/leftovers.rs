@@ -79,11 +79,16 @@ impl Leftover {
 
     fn find(directory: &Path, is_wanted: impl Fn(&str) -> bool) -> io::Result<Vec<Self>> {
         list(directory, |name| {
-            let (rest, tag) = name.strip_suffix(SUFFIX)?.rsplit_once('.')?;
-            let (prefix, _random) = rest.rsplit_once('.')?;
-            let tag = u32::from_str_radix(tag, 16).ok()?;
-            (prefix.starts_with('.') && is_wanted(prefix)).then(|| Self { path: directory.join(name), machine: tag })
+            let (prefix, machine) = Self::parse(name)?;
+            is_wanted(prefix).then(|| Self { path: directory.join(name), machine })
         })
+    }
+
+    /// The hidden name of the target, and the machine, if this is the name of a temporary file.
+    pub(crate) fn parse(name: &str) -> Option<(&str, u32)> {
+        let (rest, tag) = name.strip_suffix(SUFFIX)?.rsplit_once('.')?;
+        let (prefix, _random) = rest.rsplit_once('.')?;
+        Some((prefix, u32::from_str_radix(tag, 16).ok()?)).filter(|_| prefix.starts_with('.'))
     }
 
     /// Whether its writer runs elsewhere, or ran before this machine last started.

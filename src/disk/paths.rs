@@ -13,17 +13,21 @@ const MOST_LINKS: usize = 40;
 const COMMON_SCHEMES: [&str; 13] =
     ["abfs", "abfss", "az", "file", "ftp", "gcs", "gs", "hdfs", "hf", "http", "https", "s3", "s3a"];
 
-/// Refuses a URL, which the system would take for a path below a folder such as `s3:`.
-pub(crate) fn check_local(path: &Path) -> Result<()> {
+/// The system would take a URL for a path below a folder such as `s3:`.
+pub(crate) fn is_url(path: &Path) -> bool {
     let text = path.to_string_lossy();
-    let Some((scheme, rest)) = text.split_once(":/") else { return Ok(()) };
+    let Some((scheme, rest)) = text.split_once(":/") else { return false };
     // One letter is a drive.
     let is_scheme = scheme.len() > 1
         && scheme.starts_with(|first: char| first.is_ascii_alphabetic())
         && scheme.chars().all(|letter| letter.is_ascii_alphanumeric() || "+-.".contains(letter));
-    if is_scheme && (rest.starts_with('/') || COMMON_SCHEMES.contains(&scheme)) {
+    is_scheme && (rest.starts_with('/') || COMMON_SCHEMES.contains(&scheme))
+}
+
+pub(crate) fn check_local(path: &Path) -> Result<()> {
+    if is_url(path) {
         let advice = "copy or mount the data, or start the path with ./ if it is local";
-        return Err(err!(Unsupported, "this is a URL, and only local paths are supported; {advice}").in_file(path));
+        return Err(err!(Unsupported, "this is a URL, and only a local path will do here; {advice}").in_file(path));
     }
     Ok(())
 }

@@ -6,8 +6,8 @@ use super::index_writer::{BlockHasher, Table};
 use super::layout::{BLOCK_BYTES, Header, Segment, payload_alignment};
 use super::options::WriteOptions;
 use super::output::Output;
-use crate::disk::StagedFile;
 use crate::error::ensure;
+use crate::store::NewFile;
 use crate::stream::{RECORD_ALIGNMENT, record_word};
 use crate::{DType, Progress, Result};
 
@@ -22,9 +22,9 @@ pub(super) struct Body {
 }
 
 impl Body {
-    pub(super) fn new(file: StagedFile, options: &WriteOptions) -> Self {
+    pub(super) fn new(file: NewFile, options: &WriteOptions) -> Self {
         Self {
-            block_checksums: Table::new(file.directory()),
+            block_checksums: Table::new(&file.scratch_directory()),
             file: Output::new(file),
             header: Header::new(options.alignment, BLOCK_BYTES),
             len: 0,

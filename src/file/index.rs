@@ -15,7 +15,7 @@ use crate::batch::schema::MAX_NAME_BYTES;
 use crate::batch::{Metadata, Schema};
 use crate::error::{ensure, err};
 use crate::parallel::CacheLock;
-use crate::store::Object;
+use crate::store::{Object, healed};
 use crate::view::byte_len_of;
 use crate::{Array, DType, Error, RefResourceView, Result, Space};
 
@@ -290,8 +290,12 @@ impl Index {
         let Trailer { index_offset, index_bytes, .. } = self.trailer;
         let start = blocks.start * INDEX_BLOCK_BYTES as u64;
         let mut bytes = vec![0; (index_bytes.min(blocks.end * INDEX_BLOCK_BYTES as u64) - start) as usize];
-        self.object.read_small(index_offset + start, &mut bytes)?;
-        self.verify_blocks(blocks.start, &bytes).map(|()| bytes)
+        let span = index_offset + start..index_offset + start + bytes.len() as u64;
+        healed(&*self.object, span.clone(), |_| {
+            self.object.read_small(span.start, &mut bytes)?;
+            self.verify_blocks(blocks.start, &bytes)
+        })?;
+        Ok(bytes)
     }
 
     fn verify_blocks(&self, first: u64, bytes: &[u8]) -> Result<()> {

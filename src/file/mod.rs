@@ -32,5 +32,5 @@ pub(crate) mod public {
     pub use super::index::ArrayInfo;
     pub use super::layout::ContentId;
     pub use super::options::{OpenOptions, WriteOptions};
-    pub use crate::store::IoMode;
+    pub use crate::store::{IoMode, StorageOptions};
 }

@@ -13,23 +13,32 @@ use super::options::OpenOptions;
 use crate::batch::{Metadata, Schema};
 use crate::error::InFile;
 use crate::parallel::get_or_make;
-use crate::store::{IoMode, LocalStore, Store};
+use crate::store::{Expected, IoMode, Object, Purpose, Store, healed, store_at};
 use crate::{MmapResource, Result};
 
 /// What the files of one open dataset share.
 #[derive(Debug)]
 pub(crate) struct ReadContext {
     pub(crate) options: OpenOptions,
-    store: Box<dyn Store>,
+    store: Arc<dyn Store>,
     /// Counts epochs and their like. What was verified in a private mapping holds for one of them.
     pass: AtomicU64,
 }
 
 impl ReadContext {
-    /// `dataset_bytes` is the size of all the files, or 0 for a lone file.
-    pub(crate) fn new(options: &OpenOptions, dataset_bytes: u64) -> Arc<Self> {
-        let store = Box::new(LocalStore::new(options.io, dataset_bytes));
-        Arc::new(Self { options: options.clone(), store, pass: AtomicU64::new(0) })
+    /// For the dataset at `path`. `purpose` gets its mode from the options.
+    pub(crate) fn new(path: &Path, options: &OpenOptions, purpose: Purpose) -> Result<Arc<Self>> {
+        let store = store_at(path, &options.storage, Purpose { mode: options.io, ..purpose })?;
+        let mut options = options.clone();
+        if store.is_remote() {
+            // Nothing can be mapped, and only checksums keep a disk cache right.
+            options = options.io(IoMode::Read).checksums(true);
+        }
+        Ok(Arc::new(Self { options, store, pass: AtomicU64::new(0) }))
+    }
+
+    pub(crate) fn is_remote(&self) -> bool {
+        self.store.is_remote()
     }
 
     /// Whether callers get views of the files' mappings.
@@ -58,8 +67,17 @@ pub(crate) struct DataFile {
 }
 
 impl DataFile {
-    pub(crate) fn open(path: &Path, context: &Arc<ReadContext>) -> Result<Self> {
-        let index = Index::open(context.store.open(path)?.into()).in_file(path)?;
+    /// Whether it has the expected id is for the caller to check.
+    pub(crate) fn open(path: &Path, expected: &Expected, context: &Arc<ReadContext>) -> Result<Self> {
+        let object: Arc<dyn Object> = context.store.open(path, expected)?.into();
+        let read_index = |_| {
+            let index = Index::open(Arc::clone(&object))?;
+            // The disk cache may hold the index of a file that once stood in this one's place.
+            let is_other = expected.id.is_some_and(|id| id != index.id().0);
+            if is_other && object.distrust(0..object.len())? { Index::open(Arc::clone(&object)) } else { Ok(index) }
+        };
+        let index = healed(&*object, 0..object.len(), read_index).in_file(path)?;
+        object.identify(index.id().0);
         Ok(Self { path: path.to_owned(), mapped: OnceLock::new(), index, context: Arc::clone(context) })
     }
 

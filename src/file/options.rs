@@ -2,7 +2,7 @@
 
 use super::layout::{MAX_ALIGNMENT, MIN_ALIGNMENT};
 use crate::error::ensure;
-use crate::store::IoMode;
+use crate::store::{IoMode, StorageOptions};
 use crate::{Progress, Result};
 
 /// How to open a dataset.
@@ -10,11 +10,12 @@ use crate::{Progress, Result};
 pub struct OpenOptions {
     pub(crate) io: IoMode,
     pub(crate) checksums: bool,
+    pub(crate) storage: StorageOptions,
 }
 
 impl Default for OpenOptions {
     fn default() -> Self {
-        Self { io: IoMode::Auto, checksums: true }
+        Self { io: IoMode::Auto, checksums: true, storage: StorageOptions::new() }
     }
 }
 
@@ -36,6 +37,12 @@ impl OpenOptions {
     pub fn checksums(self, checksums: bool) -> Self {
         Self { checksums, ..self }
     }
+
+    /// How to reach a URL. What comes from one is always verified, and the [mode](Self::io) plays no part.
+    #[must_use]
+    pub fn storage(self, storage: &StorageOptions) -> Self {
+        Self { storage: storage.clone(), ..self }
+    }
 }
 
 /// How to write a dataset.
@@ -45,11 +52,12 @@ pub struct WriteOptions {
     pub(crate) page_bytes: Option<usize>,
     pub(crate) alignment: usize,
     pub(crate) progress: Progress,
+    pub(crate) storage: StorageOptions,
 }
 
 impl Default for WriteOptions {
     fn default() -> Self {
-        Self { page_bytes: None, alignment: MIN_ALIGNMENT, progress: Progress::new() }
+        Self { page_bytes: None, alignment: MIN_ALIGNMENT, progress: Progress::new(), storage: StorageOptions::new() }
     }
 }
 
@@ -79,6 +87,12 @@ impl WriteOptions {
     #[must_use]
     pub fn progress(self, progress: &Progress) -> Self {
         Self { progress: progress.clone(), ..self }
+    }
+
+    /// How to reach a URL.
+    #[must_use]
+    pub fn storage(self, storage: &StorageOptions) -> Self {
+        Self { storage: storage.clone(), ..self }
     }
 
     pub(crate) fn check(&self) -> Result<()> {

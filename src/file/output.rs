@@ -4,23 +4,23 @@
 
 use std::io::{self, Write};
 
-use crate::disk::StagedFile;
+use crate::store::NewFile;
 use crate::sys::HUGE_PAGE_BYTES;
 
 #[derive(Debug)]
 pub(super) struct Output {
-    file: StagedFile,
+    file: NewFile,
     /// The bytes after the last boundary.
     tail: Vec<u8>,
 }
 
 impl Output {
-    pub(super) fn new(file: StagedFile) -> Self {
+    pub(super) fn new(file: NewFile) -> Self {
         Self { file, tail: Vec::new() }
     }
 
-    pub(super) fn file(&self) -> &StagedFile {
-        &self.file
+    pub(super) fn file(&mut self) -> &mut NewFile {
+        &mut self.file
     }
 
     /// Bytes up to the next boundary. A write of exactly 2 MiB from a boundary is not copied.
@@ -28,7 +28,7 @@ impl Output {
         HUGE_PAGE_BYTES - self.tail.len()
     }
 
-    pub(super) fn into_file(mut self) -> io::Result<StagedFile> {
+    pub(super) fn into_file(mut self) -> io::Result<NewFile> {
         self.flush().map(|()| self.file)
     }
 }

@@ -9,7 +9,7 @@ use super::runs::{self, Run, Step};
 use crate::error::InFile;
 use crate::parallel::{cores, for_each};
 use crate::resource::Pool;
-use crate::store::{Reuse, Route};
+use crate::store::{Fetched, Reuse, Route, healed};
 use crate::{Error, Progress, RefResourceView, RefResourceViewMut, Result};
 
 /// What one thread takes at a time when a large range is split. A multiple of every block size.
@@ -120,6 +120,11 @@ impl<'a> SegmentReader<'a> {
         requests.into_iter().for_each(|request| self.cut(request, route, &mut transfers));
         transfers.sort_by_key(|transfer| transfer.step.span.start);
 
+        let object = &*self.file.index.object;
+        let fetched = object.fetch(&mut transfers.iter().map(|transfer| transfer.step.span.clone()));
+        let fetched = fetched.map_err(|error| transfers[0].owner.name_in(error)).in_file(self.file.path())?;
+        let is_cached = fetched.as_ref().map_or(route.is_cached, |fetched| fetched.is_cached());
+
         let mut bytes = 0;
         let mut rest = &mut transfers[..];
         while let Some(first) = rest.first() {
@@ -127,10 +132,12 @@ impl<'a> SegmentReader<'a> {
             let placed = |transfer: &mut Transfer<'_>| run.add(&transfer.step).map(|at| transfer.in_scratch = at);
             let count = rest.iter_mut().map_while(placed).count();
             let transfers = rest.split_off_mut(..count).expect("no more were counted than there are");
-            self.read_run(&run, route, transfers).in_file(self.file.path())?;
+            let read =
+                |is_repeat: bool| self.read_run(&run, route, fetched.as_deref().filter(|_| !is_repeat), transfers);
+            healed(object, run.span.clone(), read).in_file(self.file.path())?;
             bytes += run.span.end - run.span.start;
         }
-        Ok(Tally { bytes, uncached_bytes: if route.is_cached { 0 } else { bytes } })
+        Ok(Tally { bytes, uncached_bytes: if is_cached { 0 } else { bytes } })
     }
 
     /// The longest stretch of requests stands for them all.
@@ -169,7 +176,13 @@ impl<'a> SegmentReader<'a> {
         });
     }
 
-    fn read_run(&self, run: &Run, route: Route, transfers: &mut [Transfer<'_>]) -> Result<()> {
+    fn read_run(
+        &self,
+        run: &Run,
+        route: Route,
+        fetched: Option<&dyn Fetched>,
+        transfers: &mut [Transfer<'_>],
+    ) -> Result<()> {
         // Few sizes, so that the pool can reuse its buffers; and at least a page, which the pool aligns.
         let scratch =
             (run.scratch_bytes > 0).then(|| self.scratch.take(run.scratch_bytes.next_power_of_two().max(4096)));
@@ -185,7 +198,11 @@ impl<'a> SegmentReader<'a> {
             buffers.push(IoSliceMut::new(transfer.target));
         }
         buffers.push(IoSliceMut::new(unused));
-        let read = self.file.index.object.read(route, run.span.start, &mut buffers, (end - run.span.start) as usize);
+        let needed = (end - run.span.start) as usize;
+        let read = match fetched {
+            Some(fetched) => fetched.read(run.span.start, &mut buffers, needed),
+            None => self.file.index.object.read(route, run.span.start, &mut buffers, needed),
+        };
         read.map_err(|error| transfers[0].owner.name_in(error))?;
 
         // Scattered rows often share a block, which is verified once.

@@ -8,21 +8,38 @@ use xxhash_rust::xxh3::Xxh3;
 
 use super::index::{Index, StoredArray};
 use super::layout::{ContentId, Header, INDEX_BLOCK_BYTES, Segment, checksum_mismatch};
-use super::open::DataFile;
+use super::open::{DataFile, ReadContext};
+use super::options::OpenOptions;
 use super::page::{ColumnSegments, StoredColumn};
 use super::segments::{IO_THREADS, Origin, Owner, Request, SegmentReader, THREAD_BYTES};
 use crate::batch::check_offsets;
 use crate::error::{InFile, ensure, err};
 use crate::parallel::{cores, for_each};
 use crate::resource::Pool;
-use crate::store::Reuse;
+use crate::store::{Expected, Purpose, Reuse};
 use crate::stream::{RECORD_ALIGNMENT, record_word};
 use crate::sys::DIRECT_ALIGNMENT;
-use crate::{DType, Progress, RefResourceView, RefResourceViewMut, Result};
+use crate::{DType, ErrorKind, Progress, RefResourceView, RefResourceViewMut, Result};
 
 impl DataFile {
+    /// Checks what a remote store has now, and not the copies of it.
+    pub(crate) fn verify_at_source(&self, progress: &Progress) -> Result<()> {
+        if !self.context.is_remote() {
+            return self.verify(progress);
+        }
+        let options = OpenOptions::new().storage(&self.context.options.storage.without_cache());
+        let context = ReadContext::new(self.path(), &options, Purpose::cancelled_by(progress))?;
+        let expected = Expected { id: Some(self.id().0), bytes: Some(self.bytes()), version: None };
+        let file = Self::open(self.path(), &expected, &context)?;
+        // The bytes between segments are checked outside the reads that heal.
+        file.verify(progress).or_else(|error| match error.kind() {
+            ErrorKind::Checksum => file.verify(&Progress::new()),
+            _ => Err(error),
+        })
+    }
+
     /// Reads the file afresh, whatever was verified before. Advances `progress` by the file's size.
-    pub(crate) fn verify(&self, progress: &Progress) -> Result<()> {
+    fn verify(&self, progress: &Progress) -> Result<()> {
         let threads = cores().clamp(IO_THREADS, 16);
         let check = Check {
             file: self,

@@ -13,8 +13,8 @@ use super::page_cutter::PageCutter;
 use crate::batch::ColumnBuilder;
 use crate::batch::schema::{check_name, masked_levels};
 use crate::batch::{Field, Metadata, Schema};
-use crate::disk::StagedFile;
 use crate::error::{InFile, ensure, err};
+use crate::store::NewFile;
 use crate::view::byte_len_of;
 use crate::{Batch, Bool, Column, DType, Result};
 
@@ -42,9 +42,9 @@ pub(crate) struct FileSummary {
 }
 
 impl FileWriter {
-    pub(crate) fn new(file: StagedFile, options: &WriteOptions) -> Result<Self> {
+    pub(crate) fn new(file: NewFile, options: &WriteOptions) -> Result<Self> {
         options.check()?;
-        let (path, index) = (file.target().to_owned(), IndexWriter::new(file.directory()));
+        let (path, index) = (file.target().to_owned(), IndexWriter::new(&file.scratch_directory()));
         Ok(Self {
             body: Body::new(file, options),
             path,
@@ -120,7 +120,7 @@ impl FileWriter {
     }
 
     /// Completes the file, which the caller then publishes.
-    pub(crate) fn finish(mut self) -> Result<(StagedFile, FileSummary)> {
+    pub(crate) fn finish(mut self) -> Result<(NewFile, FileSummary)> {
         self.guarded(
             |writer| if writer.cutter.rows() > 0 { writer.write_waiting_page() } else { writer.start_body() },
         )?;
@@ -233,6 +233,10 @@ impl FileWriter {
     /// The header waits for the first segment, so that the rows up to then can choose the block size.
     fn start_body(&mut self) -> Result<()> {
         self.body.start(self.cutter.block_bytes())
+    }
+
+    pub(crate) fn draft(&mut self) -> &mut NewFile {
+        self.body.file.file()
     }
 
     pub(crate) fn path(&self) -> &Path {

@@ -8,11 +8,12 @@ use super::discover::{Discovered, discover};
 use super::notices::Notices;
 use super::samples::files::FilesImporter;
 use super::sink::Sink;
-use super::source::{extension_of, read_array};
+use super::source::extension_of;
 use super::{Format, ImportOptions, arrays};
-use crate::dataset::Cache;
-use crate::disk::{check_local, open_regular};
+use crate::dataset::{Cache, OpenOptions};
+use crate::disk::is_url;
 use crate::error::{InFile, ensure, err};
+use crate::store::{Expected, Purpose, Store, store_at};
 use crate::{Dataset, Error, ErrorKind, Result, Writer};
 
 /// Reads all the sources of one format.
@@ -57,7 +58,8 @@ impl Imported {
 }
 
 /// Converts files of one format into a dataset at `output`. A source is a file, a directory, or a pattern such as
-/// `data/**/*.parquet`. Folders named `key=value` become columns.
+/// `data/**/*.parquet`. Folders named `key=value` become columns. The output may be a URL, and so may a source of
+/// Parquet, text or WebDataset.
 ///
 /// Rows keep the order of the sources; within a directory that is by name, with numbers in numeric order. The import
 /// streams in bounded memory on several threads, and publishes nothing unless it succeeds.
@@ -71,20 +73,20 @@ pub fn import(
 }
 
 fn import_paths(paths: &[PathBuf], output: &Path, options: &ImportOptions) -> Result<Imported> {
-    check_local(output)?;
-    paths.iter().try_for_each(|path| check_local(path))?;
+    let store = store_at(output, &options.storage, Purpose::cancelled_by(&options.progress))?;
     let mut notices = Notices::default();
     let found = discover(paths, options, &mut notices)?;
     options.check(found.format)?;
     let watched = found.watched(output);
     refuse_to_replace(output, &watched)?;
-    refuse_foreign_output(output).in_file(output)?;
+    refuse_foreign_output(&*store, output).in_file(output)?;
     let mut importer = importer_of(&found, options)?;
     let source_bytes = found.bytes();
     let progress = &options.progress;
     let key = format!("{} {}", options.cache_key(found.format), found.cache_key());
     let cache = Cache::new(output).sources(watched).found_in(paths).key(key).force(options.force);
-    let cache = cache.hashing(found.hashing()).write_options(&options.write).progress(progress);
+    let cache = cache.hashing(found.hashing()).open_options(&OpenOptions::new().storage(&options.storage));
+    let cache = cache.write_options(&options.write.clone().storage(&options.storage)).progress(progress);
     let mut agreement = Agreement::default();
     loop {
         let mut own_notices = notices.clone();
@@ -128,20 +130,22 @@ fn advise_on_prose(error: Error) -> Error {
 }
 
 /// An output that is another tool's file, or named like one, is a slip. Not even `--force` lets it pass.
-fn refuse_foreign_output(output: &Path) -> Result<()> {
+fn refuse_foreign_output(store: &dyn Store, output: &Path) -> Result<()> {
     if let Some(format) = Format::of_extension(&extension_of(output)) {
         return Err(err!(InvalidArgument, "an import writes a .resv dataset, not {format}; export it afterwards"));
     }
-    let start = open_regular(output).and_then(|(mut file, _)| read_array::<{ DATASET_SIGNATURE.len() }>(&mut file));
-    let is_foreign = start.is_ok_and(|start| start != DATASET_SIGNATURE);
+    let mut start = [0; DATASET_SIGNATURE.len()];
+    let read = store.open(output, &Expected::default()).and_then(|file| file.read_small(0, &mut start));
+    let is_foreign = read.is_ok() && start != DATASET_SIGNATURE;
     ensure!(!is_foreign, InvalidArgument, "exists and is not a dataset; remove it, or choose another output");
     Ok(())
 }
 
 /// Fails if writing `output` would replace one of the files being read.
 pub(super) fn refuse_to_replace(output: &Path, inputs: &[PathBuf]) -> Result<()> {
-    let Ok(existing) = output.canonicalize() else { return Ok(()) };
-    if inputs.iter().any(|input| input.canonicalize().is_ok_and(|input| input == existing)) {
+    let real = |path: &Path| if is_url(path) { Some(path.to_owned()) } else { path.canonicalize().ok() };
+    let Some(existing) = real(output) else { return Ok(()) };
+    if inputs.iter().any(|input| real(input).is_some_and(|input| input == existing)) {
         return Err(err!(InvalidArgument, "the output would replace its own source").in_file(output));
     }
     Ok(())

@@ -3,7 +3,7 @@
 use super::Format;
 use super::source::Source;
 use super::times::TimeType;
-use crate::dataset::WriteOptions;
+use crate::dataset::{StorageOptions, WriteOptions};
 use crate::error::ensure;
 use crate::{Categories, DType, Progress, Result};
 
@@ -45,6 +45,7 @@ pub struct ImportOptions {
     pub(super) has_weights: Option<bool>,
     pub(super) force: bool,
     pub(super) write: WriteOptions,
+    pub(super) storage: StorageOptions,
     pub(super) progress: Progress,
 }
 
@@ -245,6 +246,12 @@ impl ImportOptions {
         Self { write: write.clone(), ..self }
     }
 
+    /// How to reach the sources and the output that are URLs.
+    #[must_use]
+    pub fn storage(self, storage: &StorageOptions) -> Self {
+        Self { storage: storage.without_cache(), ..self }
+    }
+
     /// Counts the bytes of source read, and can cancel. The total grows if the sources must be read again.
     #[must_use]
     pub fn progress(self, progress: &Progress) -> Self {
@@ -312,7 +319,13 @@ impl ImportOptions {
 
     /// Everything that bears on the result, so that a finished import is recognised.
     pub(super) fn cache_key(&self, format: Format) -> String {
-        let settings = Self { force: false, write: WriteOptions::new(), progress: Progress::new(), ..self.clone() };
+        let settings = Self {
+            force: false,
+            write: WriteOptions::new(),
+            storage: StorageOptions::new(),
+            progress: Progress::new(),
+            ..self.clone()
+        };
         let (version, WriteOptions { page_bytes, alignment, .. }) = (env!("CARGO_PKG_VERSION"), &self.write);
         let digest = xxhash_rust::xxh3::xxh3_128(format!("{settings:?} {page_bytes:?} {alignment}").as_bytes());
         format!("import {format} {version} {RESULT_REVISION} {digest:032x}")

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use flate2::bufread::MultiGzDecoder;
 
+use super::remote::{RemoteFile, RemoteSource};
 use crate::dataset::HashSlot;
 use crate::disk::open_regular;
 use crate::error::{InFile, ensure, err};
@@ -17,6 +18,8 @@ pub(super) type Stream = Box<dyn Read + Send>;
 
 pub(super) const COMPRESSED_ENDINGS: [&str; 6] = [".gz", ".zst", ".zstd", ".bz2", ".xz", ".zip"];
 
+const GZIP_SIGNATURE: [u8; 3] = [0x1f, 0x8b, 8];
+
 /// A file is open only while it is read, so that an import can have any number of them.
 #[derive(Clone, Debug)]
 pub(super) struct Source {
@@ -25,6 +28,8 @@ pub(super) struct Source {
     pub(super) is_gzipped: bool,
     /// Filled by reading the whole file in order.
     pub(super) hash: Option<HashSlot>,
+    /// Set if the path is a URL.
+    pub(super) remote: Option<Arc<RemoteSource>>,
 }
 
 impl Source {
@@ -32,7 +37,12 @@ impl Source {
         let (file, len) = open_regular(path)?;
         let mut start = Vec::new();
         file.take(3).read_to_end(&mut start).in_file(path)?;
-        Ok(Self { path: path.into(), len, is_gzipped: start == [0x1f, 0x8b, 8], hash: None })
+        Ok(Self { path: path.into(), len, is_gzipped: start == GZIP_SIGNATURE, hash: None, remote: None })
+    }
+
+    pub(super) fn remote(url: &Path, remote: &Arc<RemoteSource>) -> Result<Self> {
+        let is_gzipped = remote.head().in_file(url)?.starts_with(&GZIP_SIGNATURE);
+        Ok(Self { path: url.into(), len: remote.len(), is_gzipped, hash: None, remote: Some(Arc::clone(remote)) })
     }
 
     /// For a file that is taken as it is stored, and need not be opened yet.
@@ -41,7 +51,7 @@ impl Source {
         if !metadata.is_file() {
             return Err(err!(InvalidArgument, "not a regular file").in_file(path));
         }
-        Ok(Self { path: Arc::clone(path), len: metadata.len(), is_gzipped: false, hash: None })
+        Ok(Self { path: Arc::clone(path), len: metadata.len(), is_gzipped: false, hash: None, remote: None })
     }
 
     /// In lower case, and without that of a compression after it.
@@ -55,15 +65,27 @@ impl Source {
         Ok(Arc::new(file))
     }
 
+    /// As [`open`](Self::open), wherever the file lies.
+    pub(super) fn open_anywhere(&self) -> Result<SourceFile> {
+        match &self.remote {
+            Some(remote) => Ok(SourceFile::Remote(Arc::new(RemoteFile::new(remote)))),
+            None => self.open().map(SourceFile::Local),
+        }
+    }
+
     /// For a format that is read out of order.
     pub(super) fn open_plain(&self) -> Result<Arc<File>> {
+        self.check_plain().and_then(|()| self.open())
+    }
+
+    pub(super) fn check_plain(&self) -> Result<()> {
         ensure!(!self.is_gzipped, Unsupported, "this format cannot be read while gzipped; run gunzip first");
-        self.open()
+        Ok(())
     }
 
     /// The contents, without their gzip. Progress counts the bytes as stored.
     pub(super) fn stream(&self, progress: &Progress) -> Result<Stream> {
-        let stored = Span::new(self.open()?, 0..self.len, progress).tapped(self.hash.as_ref());
+        let stored = Span::new(self.open_anywhere()?, 0..self.len, progress).tapped(self.hash.as_ref());
         Ok(if self.is_gzipped { gunzip(stored) } else { stored })
     }
 }
@@ -78,16 +100,28 @@ pub(super) fn gunzip(stored: Stream) -> Stream {
     Box::new(MultiGzDecoder::new(BufReader::with_capacity(128 << 10, stored)))
 }
 
+#[derive(Clone, Debug)]
+pub(super) enum SourceFile {
+    Local(Arc<File>),
+    Remote(Arc<RemoteFile>),
+}
+
+impl From<Arc<File>> for SourceFile {
+    fn from(file: Arc<File>) -> Self {
+        Self::Local(file)
+    }
+}
+
 /// Part of a file, read in order. It shares no position with other readers of the file.
 pub(super) struct Span {
-    file: Arc<File>,
+    file: SourceFile,
     range: Range<u64>,
     progress: Progress,
 }
 
 impl Span {
-    pub(super) fn new(file: Arc<File>, range: Range<u64>, progress: &Progress) -> Self {
-        Self { file, range, progress: progress.clone() }
+    pub(super) fn new(file: impl Into<SourceFile>, range: Range<u64>, progress: &Progress) -> Self {
+        Self { file: file.into(), range, progress: progress.clone() }
     }
 
     /// With a slot, the span is the whole file.
@@ -104,7 +138,11 @@ impl Read for Span {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         // Capped, so that a cancellation is seen soon.
         let len = buffer.len().min(self.range.end.saturating_sub(self.range.start) as usize).min(16 << 20);
-        let count = crate::sys::read_at(&self.file, &mut buffer[..len], self.range.start)?;
+        let count = match &self.file {
+            SourceFile::Local(file) => crate::sys::read_at(file, &mut buffer[..len], self.range.start)?,
+            SourceFile::Remote(_) if len == 0 => 0,
+            SourceFile::Remote(file) => file.read_at(&mut buffer[..len], self.range.start).map_err(io::Error::other)?,
+        };
         if count == 0 && len > 0 {
             return Err(io::ErrorKind::UnexpectedEof.into());
         }

@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread;
 
+use crate::progress::Watches;
 use crate::{Error, Result};
 
 /// The cores that this process may use.
@@ -48,10 +49,12 @@ pub(crate) fn for_each_with<S: Send>(
             job(state, index).map_err(fail)?;
         }
     };
+    let watches = Watches::current();
+    let help = || watches.clone().during(work);
     let outcomes = thread::scope(|scope| {
         // A thread that cannot start leaves its share to the others.
         let helpers: Vec<_> =
-            (1..threads.min(count)).filter_map(|_| thread::Builder::new().spawn_scoped(scope, work).ok()).collect();
+            (1..threads.min(count)).filter_map(|_| thread::Builder::new().spawn_scoped(scope, help).ok()).collect();
         let mut outcomes = vec![work()];
         outcomes
             .extend(helpers.into_iter().map(|helper| helper.join().unwrap_or_else(|p| std::panic::resume_unwind(p))));

@@ -10,6 +10,7 @@ use std::thread;
 
 use crate::Result;
 use crate::error::{ensure, err};
+use crate::progress::{CANCEL_POLL, Watches};
 
 /// Takes one result of a job. It fails once the consumer has stopped listening.
 pub(crate) type Emit<'a, T> = &'a mut dyn FnMut(T) -> Result<()>;
@@ -105,6 +106,19 @@ impl<Jobs, T> Ordered<Jobs, T> {
             self.close();
         }
         Some(outcome.unwrap_or_else(|payload| panic::resume_unwind(payload)))
+    }
+
+    /// Waits until [`next`](Self::next) will not, unless something that this thread watches is cancelled first.
+    pub(crate) fn wait_for_next(&self) -> Result<()> {
+        let is_ready = |slot: &Slot<T>| slot.is_finished || !slot.outcomes.is_empty();
+        let mut queue = lock(&self.queue);
+        while !queue.has_ended() && !queue.slots.front().is_some_and(is_ready) {
+            Watches::check()?;
+            queue.consumer_waits = true;
+            queue = self.has_result.wait_timeout(queue, CANCEL_POLL).unwrap_or_else(PoisonError::into_inner).0;
+            queue.consumer_waits = false;
+        }
+        Ok(())
     }
 
     /// Makes each worker return once its job ends or emits.

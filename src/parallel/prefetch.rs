@@ -5,8 +5,8 @@ use std::thread::{self, JoinHandle};
 
 use super::Process;
 use super::ordered::{Lead, Ordered, start_workers};
-use crate::Result;
 use crate::error::err;
+use crate::{Progress, Result};
 
 /// Work that holds `bytes` of the budget from its start until its result is taken.
 pub(crate) struct Job<T> {
@@ -29,6 +29,8 @@ pub(crate) struct PrefetchLimits {
 pub(crate) struct Prefetch<T> {
     ordered: Arc<Ordered<Jobs<T>, T>>,
     workers: Vec<JoinHandle<()>>,
+    /// Ends the workers' waits for a network.
+    stop: Progress,
     process: Process,
     has_reported_fork: bool,
 }
@@ -46,13 +48,15 @@ impl<T: Send + 'static> Prefetch<T> {
         };
         let jobs: Jobs<T> = Box::new(jobs.map(move |job| job.map(with_bytes)));
         let ordered = Arc::new(Ordered::new(Lead { jobs: limits.jobs, bytes: limits.bytes, results_per_job: 1 }, jobs));
+        let stop = Progress::new();
         let workers = start_workers(limits.threads, || {
             let ordered = Arc::clone(&ordered);
+            let stop = stop.clone();
             thread::Builder::new()
                 .name("resview-prefetch".into())
-                .spawn(move || ordered.serve(|job, _| (job.run)().map(Some)))
+                .spawn(move || stop.watch(|| ordered.serve(|job, _| (job.run)().map(Some))))
         })?;
-        Ok(Self { ordered, workers, process: Process::current(), has_reported_fork: false })
+        Ok(Self { ordered, workers, stop, process: Process::current(), has_reported_fork: false })
     }
 }
 
@@ -64,7 +68,7 @@ impl<T> Iterator for Prefetch<T> {
             let error = err!(Unsupported, "this scan was started before the process forked; start a new one");
             return (!std::mem::replace(&mut self.has_reported_fork, true)).then_some(Err(error));
         }
-        self.ordered.next()
+        self.ordered.wait_for_next().map_or_else(|cancelled| Some(Err(cancelled)), |()| self.ordered.next())
     }
 }
 
@@ -76,6 +80,7 @@ impl<T> Drop for Prefetch<T> {
             return;
         }
         self.ordered.close();
+        self.stop.cancel();
         for worker in self.workers.drain(..) {
             // A job's panic was caught and belongs to the consumer, which no longer wants it.
             let _ = worker.join();

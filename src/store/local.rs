@@ -1,149 +1,134 @@
-//! Files on a mounted file system.
+//! A mounted file system as a store.
 
-use std::fs::File;
-use std::io::IoSliceMut;
-use std::ops::Range;
+use std::fs::{self, File};
+use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
 
-use super::mapping::{Mapping, Stamp};
-use super::mode::IoMode;
-use super::object::{Object, Reuse, Route, Store};
-use crate::disk::{DirectFile, ReadAt, open_regular};
-use crate::error::{InFile, ensure};
-use crate::parallel::get_or_make;
-use crate::{MmapResource, Result, sys};
+use super::draft::{Draft, NewFile};
+use super::interface::{Expected, Purpose, Status, Store};
+use super::local_file::Reading;
+use super::object::Object;
+use crate::disk::{self, ReadAt, StagedFile, Turn, age_of, open_regular};
+use crate::error::InFile;
+use crate::sys::{self, Audience};
+use crate::{Progress, RefResourceView, RefResourceViewMut, Result};
 
-/// Below this, a direct read costs more in latency than it saves in copying.
-const SMALLEST_DIRECT_READ: u64 = 32 << 10;
-
-const DIRECT: Route =
-    Route { granule: sys::DIRECT_ALIGNMENT, gap_bytes: SMALLEST_DIRECT_READ, read_bytes: 8 << 20, is_cached: false };
-
-#[derive(Clone, Debug)]
-pub(crate) struct LocalStore {
-    mode: IoMode,
-    /// The size of all the files; 0 for a lone file, which knows its own.
-    dataset_bytes: u64,
-    /// What passes over the data have read.
-    passed_bytes: Arc<AtomicU64>,
-}
+#[derive(Debug)]
+pub(super) struct LocalStore(Reading);
 
 impl LocalStore {
-    pub(crate) fn new(mode: IoMode, dataset_bytes: u64) -> Self {
-        Self { mode, dataset_bytes, passed_bytes: Arc::default() }
+    pub(super) fn new(purpose: &Purpose) -> Self {
+        Self(Reading::new(purpose.mode, purpose.dataset_bytes))
     }
 }
 
 impl Store for LocalStore {
-    fn open(&self, path: &Path) -> Result<Box<dyn Object>> {
-        let open = || {
-            let (file, _) = open_regular(path)?;
-            let local = LocalFile {
-                store: self.clone(),
-                path: std::path::absolute(path)?,
-                stamp: Stamp::of(&file.metadata()?),
-                file: Arc::new(file),
-                direct: OnceLock::new(),
-                mapping: OnceLock::new(),
-            };
-            let is_possible = self.mode != IoMode::Direct || local.len() == 0 || local.direct().is_some();
-            ensure!(is_possible, Unsupported, "this file system has no direct I/O; use the auto or read mode");
-            if self.mode == IoMode::Mmap {
-                let resource = MmapResource::of_published(&local.file, local.len() as usize)?;
-                let _ = local.mapping.set(Some(local.watched(resource)?));
-            }
-            Ok(local)
-        };
-        Ok(Box::new(open().in_file(path)?))
-    }
-}
-
-/// It holds one descriptor, and a second once it has been read directly.
-#[derive(Debug)]
-struct LocalFile {
-    store: LocalStore,
-    path: PathBuf,
-    file: Arc<File>,
-    stamp: Stamp,
-    direct: OnceLock<Option<DirectFile>>,
-    mapping: OnceLock<Option<Arc<Mapping>>>,
-}
-
-impl Object for LocalFile {
-    fn len(&self) -> u64 {
-        self.stamp.len
+    fn is_remote(&self) -> bool {
+        false
     }
 
-    fn route(&self, sample: Range<u64>, bytes: u64, reuse: Reuse) -> Route {
-        let is_large = sample.end - sample.start >= SMALLEST_DIRECT_READ;
-        match self.store.mode {
-            IoMode::Direct => DIRECT,
-            IoMode::Auto if reuse == Reuse::Once && is_large => {
-                let should_warm_cache = self.should_warm_cache(bytes);
-                match self.is_in_page_cache(sample) {
-                    true => Route { is_cached: true, ..Route::BUFFERED },
-                    false if should_warm_cache || self.direct().is_none() => Route::BUFFERED,
-                    false => DIRECT,
-                }
-            }
-            IoMode::Auto | IoMode::Mmap | IoMode::Read => Route::BUFFERED,
+    fn open(&self, path: &Path, _: &Expected) -> Result<Box<dyn Object>> {
+        self.0.open(path)
+    }
+
+    fn read(&self, path: &Path, check_size: fn(usize) -> Result<()>) -> Result<RefResourceView<u8>> {
+        let (file, len) = open_regular(path)?;
+        check_size(len as usize)?;
+        let mut bytes = RefResourceViewMut::zeroed(len as usize)?;
+        file.read_into(&mut bytes, 0)?;
+        Ok(bytes.freeze())
+    }
+
+    fn status(&self, path: &Path) -> Result<Option<Status>> {
+        match fs::symlink_metadata(path) {
+            Ok(metadata) => Ok(Some(Status { bytes: metadata.len(), age: age_of(&metadata), version: None })),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            Err(error) => Err(error).in_file(path),
         }
     }
 
-    fn read(&self, route: Route, offset: u64, targets: &mut [IoSliceMut<'_>], needed: usize) -> Result<()> {
-        match (route == DIRECT).then(|| self.direct()).flatten() {
-            Some(direct) => direct.read_at_least(targets, offset, needed),
-            None => self.file.read_at_least(targets, offset, needed),
-        }
+    /// Or anything else that is no directory.
+    fn is_file(&self, path: &Path) -> Result<bool> {
+        Ok(fs::metadata(path).is_ok_and(|existing| !existing.is_dir()))
     }
 
-    fn mapping(&self) -> Option<&Arc<Mapping>> {
-        match self.store.mode {
-            IoMode::Auto => self.mapped().filter(|mapping| mapping.is_local()),
-            IoMode::Mmap => self.mapped(),
-            IoMode::Read | IoMode::Direct => None,
-        }
+    fn is_directory(&self, path: &Path) -> Result<bool> {
+        Ok(path.is_dir())
     }
 
-    fn is_cached(&self, span: Range<u64>) -> bool {
-        self.mapping().is_some() && self.is_in_page_cache(span)
+    fn list(&self, directory: &Path) -> Result<Vec<String>> {
+        disk::list(directory, |name| Some(name.to_owned())).in_file(directory)
     }
 
-    fn map_untouched(&self, span: Range<u64>) -> Option<MmapResource> {
-        self.mapping().and_then(|_| MmapResource::untouched(&self.file, span).ok())
+    fn replace(&self, path: &Path, audience: &Audience) -> Result<NewFile> {
+        Ok(Box::new(StagedFile::create_for(path, audience)?))
+    }
+
+    fn create(&self, path: &Path, shown: &Path, audience: &Audience) -> Result<NewFile> {
+        Ok(Box::new(StagedFile::create_own(path, audience)?.shown_as(shown)))
+    }
+
+    fn create_empty(&self, path: &Path) -> Result<()> {
+        File::create_new(path).map(drop).in_file(path)
+    }
+
+    fn create_directories(&self, path: &Path) -> Result<()> {
+        Ok(disk::create_directories(path)?)
+    }
+
+    fn sync_directory(&self, directory: &Path) -> Result<()> {
+        Ok(sys::sync_directory(directory)?)
+    }
+
+    fn check_exclusive_names(&self, directory: &Path) -> Result<()> {
+        disk::check_exclusive_names(directory)
+    }
+
+    fn wait_for_turn(&self, lock: &Path, progress: &Progress) -> Result<Option<Turn>> {
+        Turn::wait(lock, progress).map(Some)
+    }
+
+    fn remove(&self, path: &Path) -> Result<()> {
+        fs::remove_file(path).in_file(path)
     }
 }
 
-impl LocalFile {
-    /// On a network file system this serves only to ask what is cached, which touches no page.
-    fn mapped(&self) -> Option<&Arc<Mapping>> {
-        get_or_make(&self.mapping, || self.watched(MmapResource::guarded(&self.file, self.len() as usize)?).ok())
-            .as_ref()
+impl Draft for StagedFile {
+    fn target(&self) -> &Path {
+        self.target()
     }
 
-    fn watched(&self, resource: MmapResource) -> Result<Arc<Mapping>> {
-        Mapping::new(resource, &self.file, &self.path, self.stamp).map(Arc::new)
+    fn destination(&self) -> &Path {
+        self.absolute_target()
     }
 
-    fn direct(&self) -> Option<&DirectFile> {
-        get_or_make(&self.direct, || DirectFile::reopen(&self.file)).as_ref()
+    fn scratch_directory(&self) -> PathBuf {
+        self.directory().to_owned()
     }
 
-    /// Linux tells a user who may not write the file that all of its mapping is cached, so a read confirms that.
-    fn is_in_page_cache(&self, span: Range<u64>) -> bool {
-        let pages = span.start as usize..span.end as usize;
-        self.mapped().is_none_or(|mapping| mapping.resource().is_cached(pages))
-            && !sys::read_would_wait(&self.file, span.start.midpoint(span.end))
+    fn sync(&mut self) -> Result<()> {
+        self.sync()
     }
 
-    /// Direct reads never fill the page cache. Once passes have covered the dataset it is being read again, and if it
-    /// fits in memory, caching it pays.
-    fn should_warm_cache(&self, bytes: u64) -> bool {
-        let dataset_bytes = self.store.dataset_bytes.max(self.len());
-        // Half a pass of slack, since reads of small chunks overlap at their edges.
-        let is_reread = self.store.passed_bytes.fetch_add(bytes, Relaxed) > dataset_bytes + dataset_bytes / 2;
-        is_reread && dataset_bytes <= sys::memory_bytes() / 2
+    fn take_name(&mut self) -> Result<()> {
+        self.take_name()
+    }
+
+    fn claim_name(&mut self) -> Result<bool> {
+        self.claim_name()
+    }
+
+    fn sync_name(&self) -> Result<()> {
+        self.sync_directory()
+    }
+
+    fn successor(&self) -> Result<NewFile> {
+        let next = Self::create_for(self.absolute_target(), &Audience::OWNER)?.shown_as(self.target());
+        sys::copy_permissions(self.temporary_path(), next.file());
+        Ok(Box::new(next))
+    }
+
+    fn local_copy(&mut self) -> Result<&Path> {
+        Ok(self.temporary_path())
     }
 }

@@ -1,18 +1,15 @@
-//! What the file format needs of any place that keeps files.
+//! What the file format needs of one stored file.
 
 use std::fmt::Debug;
 use std::io::IoSliceMut;
 use std::ops::Range;
-use std::path::Path;
 use std::sync::Arc;
 
 use super::mapping::Mapping;
-use crate::{MmapResource, Result};
+use crate::{ErrorKind, MmapResource, Result};
 
-/// A place that keeps the files of one dataset.
-pub(crate) trait Store: Debug + Send + Sync {
-    fn open(&self, path: &Path) -> Result<Box<dyn Object>>;
-}
+/// How often bytes that came over a network are read before their damage counts as lasting.
+pub(crate) const MOST_READS_OF_DAMAGE: usize = 6;
 
 /// One stored file, open for reading from many threads. It may change at any time, so check what it gives.
 pub(crate) trait Object: Debug + Send + Sync {
@@ -38,6 +35,45 @@ pub(crate) trait Object: Debug + Send + Sync {
     fn read_small(&self, offset: u64, target: &mut [u8]) -> Result<()> {
         let needed = target.len();
         self.read(Route::BUFFERED, offset, &mut [IoSliceMut::new(target)], needed)
+    }
+
+    /// Brings many spans at once, if that beats reading them in turn. They come in the order of their starts.
+    fn fetch(&self, _spans: &mut dyn Iterator<Item = Range<u64>>) -> Result<Option<Box<dyn Fetched>>> {
+        Ok(None)
+    }
+
+    /// Forgets its copies of a span that failed a check. Says whether reading that again may give other bytes.
+    fn distrust(&self, _span: Range<u64>) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// Tells the file's content id, once its trailer has been read.
+    fn identify(&self, _id: [u8; 16]) {}
+}
+
+/// The spans of a [`fetch`](Object::fetch), with the gaps between them that the route would read.
+pub(crate) trait Fetched {
+    /// As [`Object::read`].
+    fn read(&self, offset: u64, targets: &mut [IoSliceMut<'_>], needed: usize) -> Result<()>;
+
+    /// As [`Route::is_cached`].
+    fn is_cached(&self) -> bool;
+}
+
+/// Repeats a read of `span` that finds damage, if that may lie in a copy or have happened on the way. `read` is told
+/// whether it is a repeat.
+pub(crate) fn healed<T>(object: &dyn Object, span: Range<u64>, mut read: impl FnMut(bool) -> Result<T>) -> Result<T> {
+    let mut reads = 0;
+    loop {
+        let error = match read(reads > 0) {
+            Ok(value) => return Ok(value),
+            Err(error) => error,
+        };
+        reads += 1;
+        let is_damage = matches!(error.kind(), ErrorKind::Checksum | ErrorKind::Malformed | ErrorKind::Truncated);
+        if !is_damage || !object.distrust(span.clone())? || reads == MOST_READS_OF_DAMAGE {
+            return Err(error);
+        }
     }
 }
 

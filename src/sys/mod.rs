@@ -39,6 +39,11 @@ mod windows;
 #[cfg(windows)]
 pub(crate) use windows::*;
 
+#[cfg(feature = "object-store")]
+mod private;
+#[cfg(feature = "object-store")]
+pub(crate) use private::*;
+
 mod prefetch;
 pub(crate) use prefetch::prefetch;
 

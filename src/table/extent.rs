@@ -6,6 +6,8 @@ use std::sync::Arc;
 
 use crate::batch::Schema;
 use crate::file::{DataFile, Owner, ReadContext, Segment};
+use crate::parallel::for_each;
+use crate::store::REQUESTS_AT_ONCE;
 use crate::{RefResourceView, Result};
 
 /// The files of one dataset, numbered in row order. Those that have rows store the same columns in the same order.
@@ -20,6 +22,21 @@ pub(crate) trait FileSet: Debug + Send + Sync {
 
     /// File `number`, opened if need be. Hold it only while it is in use: descriptors are bounded.
     fn get(&self, number: usize) -> Result<Arc<DataFile>>;
+
+    /// Opens files that will soon be wanted one after another, if it pays to open them all at once.
+    fn open_ahead(&self, numbers: &[usize]) -> Result<()> {
+        let count = if self.context().is_remote() { numbers.len() } else { 0 };
+        for_each(count, REQUESTS_AT_ONCE, |position| self.get(numbers[position]).map(drop))
+    }
+
+    /// As [`get`](Self::get), for a caller that goes through all the files in order.
+    fn get_in_turn(&self, number: usize) -> Result<Arc<DataFile>> {
+        const AT_ONCE: usize = 8 * REQUESTS_AT_ONCE;
+        if number.is_multiple_of(AT_ONCE) {
+            self.open_ahead(&Vec::from_iter((number..self.row_starts().len() - 1).take(AT_ONCE)))?;
+        }
+        self.get(number)
+    }
 }
 
 /// Never empty.

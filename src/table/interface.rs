@@ -81,6 +81,11 @@ pub(crate) trait Table: Debug + Send + Sync {
         used.try_fold(self.rows() > 0, |all, source| Ok(all && source.can_scatter()?))
     }
 
+    /// Whether some of the rows lie in an object store.
+    fn is_remote(&self) -> bool {
+        self.sources().iter().any(|source| source.is_remote())
+    }
+
     /// The number of files that the rows lie in.
     fn files(&self) -> usize {
         self.sources().iter().map(|source| source.files()).sum()

@@ -42,7 +42,7 @@ impl Pages {
     pub(super) fn of_items(&self, progress: &Progress) -> Result<Self> {
         let column = &self.columns[0];
         let count_pages = |number: usize| {
-            let file = self.files.get(number)?;
+            let file = self.files.get_in_turn(number)?;
             let count = |page: u64| {
                 progress.advance(0)?;
                 let segments = file.segments(&file.page(page)?, &self.columns)?;
@@ -81,12 +81,28 @@ impl Pages {
         self.items.as_ref().map_or(page.rows.clone(), |(_, pages)| pages[file].rows_of(page.number as usize))
     }
 
-    /// The page that holds a row, with its file and that file's number.
-    pub(super) fn find(&self, row: u64) -> Result<(usize, Arc<DataFile>, Page)> {
-        let number = match &self.items {
+    fn file_of(&self, row: u64) -> usize {
+        match &self.items {
             Some((files, _)) => files.run_of(row),
             None => self.files.row_starts()[1..].partition_point(|&end| end <= row),
-        };
+        }
+    }
+
+    /// See [`FileSet::open_ahead`].
+    pub(super) fn open_files_of(&self, rows: &[Range<u64>]) -> Result<()> {
+        if !self.files.context().is_remote() {
+            return Ok(());
+        }
+        let files = rows.iter().flat_map(|rows| self.file_of(rows.start)..=self.file_of(rows.end - 1));
+        let mut numbers: Vec<usize> = files.collect();
+        numbers.sort_unstable();
+        numbers.dedup();
+        self.files.open_ahead(&numbers)
+    }
+
+    /// The page that holds a row, with its file and that file's number.
+    pub(super) fn find(&self, row: u64) -> Result<(usize, Arc<DataFile>, Page)> {
+        let number = self.file_of(row);
         let file = self.files.get(number)?;
         let in_file = row - self.rows_of_file(number).start;
         let page = match &self.items {
@@ -110,7 +126,7 @@ impl Pages {
     /// Visits every page in row order.
     pub(super) fn for_each(&self, mut visit: impl FnMut(OpenPage<'_>) -> Result<()>) -> Result<()> {
         (0..self.file_count()).try_for_each(|number| {
-            let file = self.files.get(number)?;
+            let file = self.files.get_in_turn(number)?;
             (0..file.page_count()).try_for_each(|page| visit(self.open(number, &file, &file.page(page)?)?))
         })
     }

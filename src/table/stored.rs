@@ -60,6 +60,7 @@ impl Stored {
 
     /// The pages that hold some ranges of rows, and spans whose places are positions among them.
     fn open_pages(&self, rows: &[Range<u64>], fetch: &mut Fetch<'_>) -> Result<(Vec<OpenPage<'_>>, Vec<Span<usize>>)> {
+        self.pages.open_files_of(rows)?;
         let mut pages: Vec<OpenPage<'_>> = Vec::new();
         let mut positions = HashMap::new();
         let mut spans: Vec<Span<usize>> = list_for(rows.len())?;
@@ -215,6 +216,10 @@ impl Table for Stored {
     fn can_scatter(&self) -> Result<bool> {
         let has_room = get_or_make(&self.mapped, || MappedPages::new(&self.pages)).is_some();
         Ok(has_room && self.rows() > 0 && self.pages.find(0)?.1.mapped().is_some())
+    }
+
+    fn is_remote(&self) -> bool {
+        self.pages.files.context().is_remote()
     }
 
     fn files(&self) -> usize {

@@ -35,9 +35,10 @@ fn a_write_goes_through_links() {
 }
 
 #[test]
-fn a_url_is_no_local_path() {
+fn a_url_that_the_build_cannot_serve_is_no_local_path() {
     let root = scratch();
-    for url in ["s3://bucket/a", "s3:/bucket/a", "some+thing://a"] {
+    let unbuilt: &[&str] = if cfg!(feature = "object-store") { &[] } else { &["s3://bucket/a", "s3:/bucket/a"] };
+    for &url in ["hdfs://bucket/a", "hdfs:/bucket/a", "some+thing://a"].iter().chain(unbuilt) {
         let errors = [
             Dataset::open(url).unwrap_err(),
             Writer::create(url).unwrap_err(),
@@ -52,7 +53,7 @@ fn a_url_is_no_local_path() {
             assert_eq!((error.kind(), error.path()), (ErrorKind::Unsupported, Some(Path::new(url))));
         }
     }
-    assert!(!Path::new("s3:").exists());
+    assert!(!Path::new("s3:").exists() && !Path::new("hdfs:").exists());
     #[cfg(unix)]
     for local in ["./s3://bucket/a", "run:/a", "a/b://c"] {
         assert_eq!(Dataset::open(local).unwrap_err().kind(), ErrorKind::Io);

@@ -10,11 +10,10 @@ use super::hashes::{Hashes, Hashing, memo_path};
 use super::note::Note;
 use super::stale::Stale;
 use super::survey::{Source, Survey};
-use crate::dataset::{Dataset, OpenOptions, WriteOptions, Writer};
-use crate::disk::{
-    ABANDONED_AFTER, LOCK_SUFFIX, Leftover, Turn, absolute, create_directories, destination, hidden_prefix,
-};
+use crate::dataset::{Dataset, Files, OpenOptions, WriteOptions, Writer};
+use crate::disk::{ABANDONED_AFTER, LOCK_SUFFIX, Leftover, Turn, create_directories, hidden_prefix, is_url};
 use crate::error::{InFile, ensure, err};
+use crate::store::fixed_path;
 use crate::sys::Audience;
 use crate::table::FileSet;
 use crate::{Error, ErrorKind, Progress, Result};
@@ -82,6 +81,10 @@ pub(crate) fn lock_path(cache: &Path) -> PathBuf {
     cache.with_file_name(hidden_prefix(cache) + LOCK_SUFFIX.trim_start_matches('.'))
 }
 
+fn destination(path: &Path) -> Result<PathBuf> {
+    if is_url(path) { Ok(path.to_owned()) } else { crate::disk::destination(path) }
+}
+
 /// The cache, or the reason to build it.
 type Found = Result<Dataset, Stale>;
 
@@ -131,7 +134,7 @@ impl Cache {
         Self { force, ..self }
     }
 
-    /// How the cache is opened.
+    /// How the cache is opened, and how sources that are URLs are reached.
     #[must_use]
     pub fn open_options(self, options: &OpenOptions) -> Self {
         Self { open: options.clone(), ..self }
@@ -155,6 +158,9 @@ impl Cache {
     pub(crate) fn found_in(mut self, directories: &[PathBuf]) -> Self {
         for (path, metadata) in directories.iter().filter_map(|path| Some((path, path.metadata().ok()?))) {
             self.audience.narrow(path, &metadata);
+        }
+        if directories.iter().any(|path| is_url(path)) {
+            self.audience = Audience::OWNER;
         }
         self
     }
@@ -215,13 +221,20 @@ impl Cache {
     }
 
     fn with_absolute_paths(&self) -> Result<Self> {
-        let sources = self.sources.iter().map(|source| absolute(source)).collect::<Result<_>>()?;
+        let sources = self.sources.iter().map(|source| fixed_path(source)).collect::<Result<_>>()?;
         Ok(Self { path: destination(&self.path)?, sources, ..self.clone() })
     }
 
     fn survey(&self) -> Result<Survey> {
         let lists_files = !matches!(self.hashing, Hashing::Never);
-        Survey::take(&destination(&self.path)?, &self.sources, self.audience, lists_files, &self.progress)
+        Survey::take(
+            &destination(&self.path)?,
+            &self.sources,
+            self.audience,
+            lists_files,
+            &self.open.storage,
+            &self.progress,
+        )
     }
 
     fn look(&self, survey: &Survey, hashes: &mut Hashes) -> Result<Found> {
@@ -237,6 +250,11 @@ impl Cache {
         let open = || {
             ensure!(!self.path.is_dir(), InvalidArgument, "is a directory, and a cache is a single file");
             let dataset = Dataset::open_with(&self.path, &self.open)?;
+            ensure!(
+                matches!(dataset.files(), Files::One { .. }),
+                InvalidArgument,
+                "is a directory, and a cache is a single file"
+            );
             Ok((dataset.files().get(0)?.origin()?, dataset))
         };
         let refusal = match open().in_file(&self.path) {
@@ -289,9 +307,12 @@ impl Cache {
         Ok(None)
     }
 
-    fn wait_for_turn(&self) -> Result<Turn> {
+    fn wait_for_turn(&self) -> Result<Option<Turn>> {
+        if is_url(&self.path) {
+            return Ok(None);
+        }
         self.path.parent().map_or(Ok(()), create_directories)?;
-        Turn::wait(&lock_path(&self.path), &self.progress)
+        Turn::wait(&lock_path(&self.path), &self.progress).map(Some)
     }
 
     fn cannot_build(&self, stale: &Stale, error: Error) -> Error {

@@ -11,7 +11,7 @@ use xxhash_rust::xxh3::Xxh3;
 use super::note::{FileHash, MOST_FILE_HASHES, Note};
 use super::survey::{Source, SourceFile, Survey};
 use super::tap::HashSlot;
-use crate::disk::{MEMO_SUFFIX, StagedFile, hidden_prefix, open_regular};
+use crate::disk::{MEMO_SUFFIX, StagedFile, hidden_prefix, is_url, open_regular};
 use crate::error::{InFile, ensure};
 use crate::parallel::{cores, for_each_with};
 use crate::{Error, Progress, Result};
@@ -173,6 +173,9 @@ fn hash_files(files: &[&SourceFile], advance: &Advance<'_>) -> Result<Vec<(u128,
 }
 
 fn hash_file(source: &SourceFile, buffer: &mut [u8], advance: &Advance<'_>) -> Result<u128> {
+    if is_url(&source.path) {
+        return Ok(source.state);
+    }
     let mut file = match open_regular(&source.path) {
         // No build can read it either. Any change to it counts.
         Err(error) if error.io_error().is_some_and(|error| error.kind() == io::ErrorKind::PermissionDenied) => {

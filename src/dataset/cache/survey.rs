@@ -8,9 +8,10 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 use xxhash_rust::xxh3::{Xxh3, xxh3_128};
 
 use super::note::{Note, Place, Stamp};
-use crate::dataset::{Files, IoMode, OpenOptions};
-use crate::disk::{check_local, destination, is_transient};
+use crate::dataset::{Files, IoMode, OpenOptions, StorageOptions};
+use crate::disk::{destination, is_transient, is_url};
 use crate::error::{InFile, ensure};
+use crate::store::{Purpose, Status, store_at};
 use crate::sys::{self, Audience};
 use crate::table::FileSet;
 use crate::{Progress, Result};
@@ -61,18 +62,22 @@ impl Survey {
         sources: &[PathBuf],
         audience: Audience,
         lists_files: bool,
+        storage: &StorageOptions,
         progress: &Progress,
     ) -> Result<Self> {
         let cache = resolved(cache);
         let mut survey = Self { sources: Vec::new(), audience, lists_files };
         for source in sources {
-            survey.add(source, &cache, progress).in_file(source)?;
+            match is_url(source) {
+                true => survey.add_url(source, storage, progress),
+                false => survey.add(source, &cache, progress),
+            }
+            .in_file(source)?;
         }
         Ok(survey)
     }
 
     fn add(&mut self, source: &Path, cache: &Path, progress: &Progress) -> Result<()> {
-        check_local(source)?;
         let metadata = std::fs::metadata(source)?;
         ensure!(metadata.is_file() || metadata.is_dir(), InvalidArgument, "a source must be a file or a directory");
         let path = std::fs::canonicalize(source)?;
@@ -96,6 +101,43 @@ impl Survey {
             times: walk.times.digest128(),
             settled: Instant::now() + walk.unsettled,
             files: walk.files.unwrap_or_default(),
+        });
+        Ok(())
+    }
+
+    /// An object is never read: its version stands for its bytes.
+    fn add_url(&mut self, url: &Path, storage: &StorageOptions, progress: &Progress) -> Result<()> {
+        let store = store_at(url, storage, Purpose::cancelled_by(progress))?;
+        let objects = match store.is_directory(url)? {
+            true => store.list_below(url)?,
+            false => vec![(String::new(), store.status(url)?.ok_or(io::Error::from(io::ErrorKind::NotFound))?)],
+        };
+        let mut versions = Xxh3::new();
+        let mut listing = Xxh3::new();
+        let mut files = Vec::new();
+        for (name, Status { bytes, version, .. }) in objects {
+            ensure!(version.is_some(), Unsupported, "the server gives no ETag, so a change would go unseen");
+            let state = xxh3_128(format!("{name} {bytes} {version:?}").as_bytes());
+            let file = SourceFile {
+                path: url.join(&name),
+                name: name.into(),
+                bytes,
+                modified: 0,
+                changed: 0,
+                inode: 0,
+                state,
+            };
+            file.hash_into(&mut versions, &state.to_le_bytes());
+            file.hash_into(&mut listing, &[]);
+            files.push(file);
+        }
+        self.audience = Audience::OWNER;
+        self.sources.push(Source {
+            stamp: Stamp { place: place(url, url), status: versions.digest128() },
+            listing: listing.digest128(),
+            times: versions.digest128(),
+            settled: Instant::now(),
+            files,
         });
         Ok(())
     }

@@ -10,7 +10,12 @@ impl Dataset {
     /// Copies the rows, the metadata and the named arrays to a single-file dataset, and returns its id. A new file is
     /// no more widely readable than those that it comes from.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<ContentId> {
-        let mut writer = Writer::create_for(path.as_ref(), &WriteOptions::new(), &audience_of(&self.stored_paths()))?;
+        self.save_with(path, &WriteOptions::new())
+    }
+
+    /// As [`save`](Self::save), with options.
+    pub fn save_with(&self, path: impl AsRef<Path>, options: &WriteOptions) -> Result<ContentId> {
+        let mut writer = Writer::create_for(path.as_ref(), options, &audience_of(&self.stored_paths()))?;
         writer.set_schema(self.schema().clone())?;
         self.metadata()?.into_iter().try_for_each(|(key, value)| writer.set_metadata(key, value))?;
         self.for_each_page(|_, page| writer.write(page))?;

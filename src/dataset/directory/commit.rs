@@ -1,8 +1,9 @@
 //! Publishing files by claiming the next manifest's number.
 
 use std::collections::HashSet;
-use std::io::Write;
+use std::hash::{BuildHasher, RandomState};
 use std::path::Path;
+use std::time::{Duration, Instant};
 
 use super::layout::Directory;
 use super::manifest::{Entry, Manifest, extended_id};
@@ -10,12 +11,13 @@ use super::merge::merged;
 use super::part::Part;
 use super::retype::{Lineage, Retyping, discard_copied, lineage};
 use super::snapshot::{entry_of, open_part};
-use crate::dataset::{ContentId, IoMode, Metadata, OpenOptions, Schema};
-use crate::disk::{StagedFile, sync_parent};
+use crate::dataset::{ContentId, Metadata, Schema, StorageOptions};
+use crate::disk::sync_parent;
 use crate::error::{InFile, err};
-use crate::file::{IO_THREADS, ReadContext};
+use crate::file::IO_THREADS;
 use crate::parallel::for_each_with;
-use crate::{Progress, Result, sys};
+use crate::store::REQUESTS_AT_ONCE;
+use crate::{Progress, Result};
 
 /// A manifest with fewer entries is copied into the next one, so a small dataset needs only one.
 const SMALLEST_BASE: usize = 32;
@@ -30,6 +32,7 @@ const PARTS_AT_ONCE: usize = 256;
 #[derive(Clone, Debug, Default)]
 pub struct CommitOptions {
     replace: bool,
+    storage: StorageOptions,
     progress: Progress,
 }
 
@@ -44,6 +47,12 @@ impl CommitOptions {
     #[must_use]
     pub fn replace(self, replace: bool) -> Self {
         Self { replace, ..self }
+    }
+
+    /// How to reach a URL.
+    #[must_use]
+    pub fn storage(self, storage: &StorageOptions) -> Self {
+        Self { storage: storage.clone(), ..self }
     }
 
     /// Can cancel, also while waiting for another commit.
@@ -77,7 +86,11 @@ impl CommitOptions {
 /// # Ok::<(), resview::Error>(())
 /// ```
 pub fn commit(directory: impl AsRef<Path>, parts: &[Part], options: &CommitOptions) -> Result<ContentId> {
-    let directory = Directory::create(directory.as_ref())?;
+    let directory = Directory::create(directory.as_ref(), &options.storage, &options.progress)?;
+    if directory.store.is_remote() {
+        // A file system that cannot claim a name says so. A bucket may just replace the other commit.
+        directory.check_can_commit()?;
+    }
     let _turn = directory.wait_for_turn(&options.progress)?;
     Commit { directory: &directory, options, checked: Some((0, 0)), may_have_landed: false, owns_parts: false }
         .run(parts)
@@ -106,13 +119,19 @@ impl<'a> Commit<'a> {
     }
 
     pub(super) fn run(&mut self, parts: &[Part]) -> Result<ContentId> {
+        self.options.progress.watch(|| self.try_numbers(parts))
+    }
+
+    fn try_numbers(&mut self, parts: &[Part]) -> Result<ContentId> {
         let directory = self.directory;
+        let mut losses = 0;
         if !self.options.replace {
             // Its manifest would take the lost one's number, and hide the loss.
             directory.check_none_lost(&self.options.progress)?;
         }
         loop {
             self.options.progress.advance(0).in_file(directory.root())?;
+            let start = Instant::now();
             let next = match self.options.replace {
                 true => {
                     let number = self.number_after(directory.marked()?.max(directory.newest()?))?;
@@ -135,6 +154,10 @@ impl<'a> Commit<'a> {
                     discard_copied(directory, parts, &next);
                 }
                 return Ok(next.id());
+            }
+            losses += 1;
+            if directory.store.is_remote() {
+                std::thread::sleep(pause_after(losses, start.elapsed()));
             }
         }
     }
@@ -193,15 +216,16 @@ impl<'a> Commit<'a> {
 
     /// Opens the parts on several threads, since a shared file system answers slowly.
     fn describe(&self, parts: &[&Part]) -> Result<Vec<(usize, Entry, Schema, Metadata)>> {
-        let context = ReadContext::new(&OpenOptions::new().io(IoMode::Read), 0);
+        let context = self.directory.read_context()?;
         let describe = |found: &mut Vec<_>, position: usize| {
             self.options.progress.advance(0).in_file(self.directory.root())?;
             let part = parts[position];
-            let file = open_part(self.directory, part.name, part.id, &context)?;
+            let file = open_part(self.directory, part.name, part.id, None, &context)?;
             found.push((position, entry_of(part.name, &file), file.schema().clone(), file.metadata()?));
             Ok(())
         };
-        let found = for_each_with(parts.len(), IO_THREADS, || Ok(Vec::new()), describe)?;
+        let threads = if context.is_remote() { REQUESTS_AT_ONCE } else { IO_THREADS };
+        let found = for_each_with(parts.len(), threads, || Ok(Vec::new()), describe)?;
         let mut found: Vec<_> = found.into_iter().flatten().collect();
         found.sort_unstable_by_key(|(position, ..)| *position);
         Ok(found)
@@ -210,23 +234,26 @@ impl<'a> Commit<'a> {
     /// Whether the manifest got its number.
     fn publish(&mut self, next: &Manifest) -> Result<bool> {
         let path = self.directory.manifest(next.number);
-        let mut file = StagedFile::create_own(&path, &self.directory.audience()?)?;
-        file.write_all(&next.encode().in_file(self.directory.root())?).in_file(&path)?;
+        let store = &self.directory.store;
+        let mut file = store.create(&path, &path, &self.directory.audience()?)?;
+        file.write_whole(&next.encode().in_file(self.directory.root())?).in_file(&path)?;
         // What this manifest rests on may be the work of a process that has not synced it yet.
-        if next.number == 1 {
-            sync_parent(self.directory.root()).and_then(|()| sync_parent(file.directory())).in_file(&path)?;
+        if next.number == 1 && !store.is_remote() {
+            sync_parent(self.directory.root())
+                .and_then(|()| sync_parent(&self.directory.manifests()))
+                .in_file(&path)?;
         } else if !next.bases.is_empty() {
             self.sync_manifests()?;
         }
         file.sync()?;
         self.options.progress.advance(0).in_file(self.directory.root())?;
         let claimed = file.claim_name();
-        // A network file system can report a failure for a call that took effect.
-        self.may_have_landed |= claimed.is_ok() || path.try_exists().unwrap_or(true);
+        // A network file system can report a failure for a call that took effect, and a request can land late.
+        self.may_have_landed |= claimed.is_ok() || store.is_remote() || path.try_exists().unwrap_or(true);
         if !claimed? {
             return Ok(false);
         }
-        file.sync_directory().map(|()| true)
+        file.sync_name().map(|()| true)
     }
 
     /// A number is also free once its manifest has been superseded and removed. A slow commit can claim such a one.
@@ -256,12 +283,19 @@ impl<'a> Commit<'a> {
         for number in numbers {
             if number > current.replaced_at && current.supersedes(number) && current.number - number > RECENT_MANIFESTS
             {
-                let _ = std::fs::remove_file(self.directory.manifest(number));
+                let _ = self.directory.store.remove(&self.directory.manifest(number));
             }
         }
     }
 
     fn sync_manifests(&self) -> Result<()> {
-        sys::sync_directory(&self.directory.manifests()).in_file(self.directory.manifests())
+        self.directory.store.sync_directory(&self.directory.manifests()).in_file(self.directory.manifests())
     }
+}
+
+/// Commits to a bucket take no turns, so those that collide spread out over a growing number of attempts' times.
+fn pause_after(losses: u32, attempt: Duration) -> Duration {
+    const LONGEST: Duration = Duration::from_secs(2);
+    let share = RandomState::new().hash_one(std::process::id()) as f64 / u64::MAX as f64;
+    (attempt * (1 << losses.min(6))).min(LONGEST).mul_f64(share)
 }

@@ -4,12 +4,16 @@ use std::fmt;
 use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::disk::{LOCK_SUFFIX, Turn, absolute, create_directories, list};
+use crate::dataset::{IoMode, OpenOptions, StorageOptions};
+use crate::disk::{LOCK_SUFFIX, Turn, is_url};
 use crate::error::{InFile, ensure, err};
+use crate::file::ReadContext;
+use crate::store::{Purpose, Store, fixed_path, store_at};
 use crate::sys::Audience;
 use crate::{Error, Progress, Result};
 
@@ -42,36 +46,52 @@ impl fmt::Display for PartName {
     }
 }
 
-/// The absolute path of a directory dataset, which a later change of working directory cannot redirect.
+/// A directory dataset's place, which a later change of working directory cannot redirect.
 #[derive(Clone, Debug)]
-pub(crate) struct Directory(PathBuf);
+pub(crate) struct Directory {
+    root: PathBuf,
+    pub(crate) store: Arc<dyn Store>,
+    pub(super) storage: StorageOptions,
+}
 
 impl Directory {
-    pub(crate) fn at(path: &Path) -> Result<Self> {
-        absolute(path).map(Self)
+    /// `progress` can cancel its waits for a network.
+    pub(crate) fn at(path: &Path, storage: &StorageOptions, progress: &Progress) -> Result<Self> {
+        // What is read to change a dataset is not read again.
+        let storage = storage.without_cache();
+        let store = store_at(path, &storage, Purpose::cancelled_by(progress))?;
+        Ok(Self { root: fixed_path(path)?, store, storage })
     }
 
     /// Makes whatever is missing.
-    pub(super) fn create(path: &Path) -> Result<Self> {
-        let directory = Self::at(path)?;
-        if std::fs::metadata(path).is_ok_and(|existing| !existing.is_dir()) {
+    pub(super) fn create(path: &Path, storage: &StorageOptions, progress: &Progress) -> Result<Self> {
+        let directory = Self::at(path, storage, progress)?;
+        let store = &directory.store;
+        store.check_writable().in_file(path)?;
+        if store.is_file(path)? {
             let cause = "is a file, and only a directory dataset can be added to; append its rows to a new path first";
             return Err(err!(InvalidArgument, "{cause}").in_file(path));
         }
-        [directory.parts(), directory.manifests()].iter().try_for_each(|new| create_directories(new)).in_file(path)?;
+        let mut holders = [directory.parts(), directory.manifests()].into_iter();
+        holders.try_for_each(|new| store.create_directories(&new)).in_file(path)?;
         Ok(directory)
     }
 
     pub(crate) fn root(&self) -> &Path {
-        &self.0
+        &self.root
+    }
+
+    /// For opening its parts to describe them.
+    pub(super) fn read_context(&self) -> Result<Arc<ReadContext>> {
+        ReadContext::new(&self.root, &OpenOptions::new().io(IoMode::Read).storage(&self.storage), Purpose::default())
     }
 
     pub(crate) fn parts(&self) -> PathBuf {
-        self.0.join("parts")
+        self.root.join("parts")
     }
 
     pub(crate) fn manifests(&self) -> PathBuf {
-        self.0.join("manifests")
+        self.root.join("manifests")
     }
 
     pub(crate) fn part(&self, name: PartName) -> PathBuf {
@@ -84,26 +104,29 @@ impl Directory {
 
     /// An empty file which says that this manifest was committed.
     pub(super) fn mark(&self, number: u64) -> PathBuf {
-        self.0.join(format!("{number:020}{MARK_SUFFIX}"))
+        self.root.join(format!("{number:020}{MARK_SUFFIX}"))
     }
 
     /// The highest mark's number; 0 if there is none.
     pub(super) fn marked(&self) -> Result<u64> {
-        Ok(numbers_in(&self.0, MARK_SUFFIX)?.into_iter().max().unwrap_or(0))
+        Ok(self.numbers_in(&self.root, MARK_SUFFIX)?.into_iter().max().unwrap_or(0))
     }
 
     /// Marks a manifest that is durable, and removes the lower marks. A failure only lets its loss go unnoticed.
     pub(super) fn set_mark(&self, number: u64) {
-        if std::fs::File::create_new(self.mark(number)).is_ok() {
-            let mut marks = numbers_in(&self.0, MARK_SUFFIX).unwrap_or_default();
+        if self.store.create_empty(&self.mark(number)).is_ok() {
+            let mut marks = self.numbers_in(&self.root, MARK_SUFFIX).unwrap_or_default();
             marks.sort_unstable();
-            marks.iter().rev().skip(1).for_each(|&lower| _ = std::fs::remove_file(self.mark(lower)));
+            marks.iter().rev().skip(1).for_each(|&lower| _ = self.store.remove(&self.mark(lower)));
         }
     }
 
     /// Those who can read the current manifest. New files are open to no one else.
     pub(super) fn audience(&self) -> Result<Audience> {
         let mut audience = Audience::EVERYONE;
+        if self.store.is_remote() {
+            return Ok(audience);
+        }
         let current = self.manifest(self.newest()?);
         if let Ok(metadata) = std::fs::metadata(&current) {
             audience.narrow(&current, &metadata);
@@ -111,17 +134,23 @@ impl Directory {
         Ok(audience)
     }
 
+    /// Fails unless only one of two commits can claim a number.
+    pub(super) fn check_can_commit(&self) -> Result<()> {
+        self.store.check_exclusive_names(&self.manifests()).in_file(&self.root)
+    }
+
     /// The turn that commits and vacuums take.
-    pub(crate) fn wait_for_turn(&self, progress: &Progress) -> Result<Turn> {
-        Turn::wait(&self.0.join(LOCK_SUFFIX), progress).in_file(&self.0)
+    pub(crate) fn wait_for_turn(&self, progress: &Progress) -> Result<Option<Turn>> {
+        self.store.wait_for_turn(&self.root.join(LOCK_SUFFIX), progress).in_file(&self.root)
     }
 
     pub(crate) fn part_names(&self) -> Result<Vec<PartName>> {
-        list(&self.parts(), |name| PartName::parse(name.strip_suffix(PART_SUFFIX)?)).in_file(self.parts())
+        let names = self.store.list(&self.parts())?;
+        Ok(names.iter().filter_map(|name| PartName::parse(name.strip_suffix(PART_SUFFIX)?)).collect())
     }
 
     pub(crate) fn manifest_numbers(&self) -> Result<Vec<u64>> {
-        numbers_in(&self.manifests(), MANIFEST_SUFFIX)
+        self.numbers_in(&self.manifests(), MANIFEST_SUFFIX)
     }
 
     /// The current manifest's number; 0 if there is none.
@@ -131,16 +160,28 @@ impl Directory {
 
     /// Fails unless this library made the directory.
     pub(crate) fn check_is_dataset(&self) -> Result<()> {
-        ensure!(self.manifests().is_dir(), InvalidArgument, "not a resview dataset: it has no manifests directory");
+        // A bucket has no empty directories.
+        let is_ours =
+            self.store.is_directory(&self.manifests())? || (self.store.is_remote() && !self.part_names()?.is_empty());
+        ensure!(is_ours, InvalidArgument, "not a resview dataset: it has no manifests directory");
         Ok(())
+    }
+
+    fn numbers_in(&self, directory: &Path, suffix: &str) -> Result<Vec<u64>> {
+        let number = |name: &String| {
+            let digits = name.strip_suffix(suffix)?;
+            digits.parse().ok().filter(|number| *number > 0 && format!("{number:020}") == digits)
+        };
+        Ok(self.store.list(directory)?.iter().filter_map(number).collect())
     }
 }
 
-/// Those who can read all of these datasets, each a file or a directory. If one has gone, only the owner.
+/// Those who can read all of these datasets, each a file or a directory. If one has gone or is remote, only the owner.
 pub(crate) fn audience_of(datasets: &[PathBuf]) -> Audience {
     let mut paths = datasets.to_vec();
     let mut audience = if paths.iter().all(|path| path.exists()) { Audience::EVERYONE } else { Audience::OWNER };
-    for directory in datasets.iter().filter_map(|path| Directory::at(path).ok()) {
+    let local = datasets.iter().filter(|path| !is_url(path));
+    for directory in local.filter_map(|path| Directory::at(path, &StorageOptions::new(), &Progress::new()).ok()) {
         paths.extend([directory.parts(), directory.manifests()]);
         paths.extend(directory.newest().map(|number| directory.manifest(number)));
         paths.extend(directory.part_names().into_iter().flatten().map(|name| directory.part(name)));
@@ -149,14 +190,6 @@ pub(crate) fn audience_of(datasets: &[PathBuf]) -> Audience {
         audience.narrow(path, &metadata);
     }
     audience
-}
-
-fn numbers_in(directory: &Path, suffix: &str) -> Result<Vec<u64>> {
-    let number = |name: &str| {
-        let digits = name.strip_suffix(suffix)?;
-        digits.parse().ok().filter(|number| *number > 0 && format!("{number:020}") == digits)
-    };
-    list(directory, number).in_file(directory)
 }
 
 /// Names the failure to find a file that a manifest or a receipt promised.

@@ -5,11 +5,11 @@ use std::path::Path;
 use bytemuck::{Pod, Zeroable};
 
 use super::layout::PartName;
+use crate::Result;
 use crate::dataset::{ContentId, Metadata, Schema};
-use crate::disk::{ReadAt, open_regular};
 use crate::error::{ensure, err};
 use crate::file::encoding::{Decoder, Encoder};
-use crate::{RefResourceViewMut, Result};
+use crate::store::{MOST_READS_OF_DAMAGE, Store};
 
 const MAGIC: [u8; 8] = *b"\x89RESM\r\n\x1a";
 const VERSION: u32 = 1;
@@ -116,12 +116,15 @@ impl Manifest {
     }
 
     /// Reads the manifest that should have this number.
-    pub(super) fn read(path: &Path, number: u64) -> Result<Self> {
-        let (file, len) = open_regular(path)?;
-        check_size(len as usize)?;
-        let mut bytes = RefResourceViewMut::<u8>::zeroed(len as usize)?;
-        file.read_into(&mut bytes, 0)?;
-        let manifest = Self::decode(&bytes)?;
+    pub(super) fn read(store: &dyn Store, path: &Path, number: u64) -> Result<Self> {
+        let mut reads_left = if store.is_remote() { MOST_READS_OF_DAMAGE } else { 1 };
+        let manifest = loop {
+            reads_left -= 1;
+            match Self::decode(&store.read(path, check_size)?) {
+                Err(_) if reads_left > 0 => {}
+                decoded => break decoded?,
+            }
+        };
         ensure!(manifest.number == number, Malformed, "this is manifest {}, under another name", manifest.number);
         Ok(manifest)
     }

@@ -5,10 +5,10 @@ use std::path::Path;
 use super::commit::{Commit, CommitOptions};
 use super::layout::{Directory, PartName};
 use super::part::Part;
-use crate::dataset::{ContentId, Schema};
-use crate::disk::{StagedFile, check_exclusive_names};
+use crate::dataset::{ContentId, Schema, WriteOptions};
 use crate::error::InFile;
 use crate::file::FileSummary;
+use crate::store::NewFile;
 use crate::{Progress, Result};
 
 /// Where a file that is being written will go.
@@ -19,16 +19,16 @@ pub(crate) struct NewPart {
 }
 
 impl NewPart {
-    pub(crate) fn start(path: &Path) -> Result<(Self, StagedFile)> {
-        let directory = Directory::create(path)?;
+    pub(crate) fn start(path: &Path, options: &WriteOptions) -> Result<(Self, NewFile)> {
+        let directory = Directory::create(path, &options.storage, &options.progress)?;
         let name = PartName::random();
-        let file = StagedFile::create_own(&directory.part(name), &directory.audience()?)?.shown_as(path);
+        let file = directory.store.create(&directory.part(name), path, &directory.audience()?)?;
         Ok((Self { directory, name }, file))
     }
 
     /// Fails, before any row is written, if the file could not be appended.
     pub(crate) fn check_can_append(&self, progress: &Progress) -> Result<()> {
-        check_exclusive_names(&self.directory.manifests()).in_file(self.directory.root())?;
+        self.directory.check_can_commit()?;
         self.directory.check_none_lost(progress)
     }
 
@@ -39,28 +39,32 @@ impl NewPart {
     }
 
     /// Gives the file its name, durably.
-    pub(crate) fn store(&self, mut file: StagedFile, summary: &FileSummary) -> Result<Part> {
+    pub(crate) fn store(&self, mut file: NewFile, summary: &FileSummary) -> Result<Part> {
         // The name is 128 random bits, so a plain rename replaces nothing.
         file.take_name()?;
-        crate::sys::sync_directory(file.directory()).inspect_err(|_| self.discard()).in_file(file.target())?;
+        let synced = self.directory.store.sync_directory(&self.directory.parts());
+        synced.inspect_err(|_| self.discard()).in_file(file.target())?;
         Ok(Part { name: self.name, id: summary.id, rows: summary.rows })
     }
 
     /// Stores the file and commits it. If it is certain that it did not land, the file is removed.
-    pub(crate) fn append(&self, file: StagedFile, summary: &FileSummary, progress: &Progress) -> Result<ContentId> {
+    pub(crate) fn append(&self, file: NewFile, summary: &FileSummary, progress: &Progress) -> Result<ContentId> {
         // The file gets its name within the turn, where no vacuum takes it for an orphan.
         let _turn = self.directory.wait_for_turn(progress)?;
         let part = self.store(file, summary)?;
         let options = CommitOptions::new().progress(progress);
         let mut commit = Commit::of_unseen_parts(&self.directory, &options);
-        commit.run(&[part]).inspect_err(|_| {
+        commit.run(std::slice::from_ref(&part)).map_err(|error| {
             if !commit.may_have_landed() {
                 self.discard();
+            } else if self.directory.store.is_remote() {
+                return error.with_advice(&format!("the rows may have landed; to have them just once, commit {part}"));
             }
+            error
         })
     }
 
     fn discard(&self) {
-        let _ = std::fs::remove_file(self.directory.part(self.name));
+        let _ = self.directory.store.remove(&self.directory.part(self.name));
     }
 }

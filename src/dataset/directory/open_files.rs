@@ -25,6 +25,8 @@ static KEPT_BY_ALL: AtomicUsize = AtomicUsize::new(0);
 pub(super) struct OpenFiles {
     /// For this dataset; all of them together keep twice as many.
     limit: usize,
+    /// What each file adds to the count of all: nothing if it holds no descriptor.
+    weight: usize,
     kept: CacheLock<Kept>,
 }
 
@@ -36,10 +38,14 @@ struct Kept {
 }
 
 impl OpenFiles {
-    pub(super) fn new() -> Self {
+    pub(super) fn new(have_descriptors: bool) -> Self {
+        let kept = CacheLock::new(Kept::default());
+        if !have_descriptors {
+            return Self { limit: MOST_KEPT, weight: 0, kept };
+        }
         // A file takes up to two descriptors, so all datasets leave the program half of them.
         let limit = (descriptor_limit().unwrap_or(LOW_DESCRIPTOR_LIMIT) / 8).clamp(FEWEST_KEPT, MOST_KEPT);
-        Self { limit, kept: CacheLock::new(Kept::default()) }
+        Self { limit, weight: 1, kept }
     }
 
     pub(super) fn get_or_open(&self, number: usize, open: impl FnOnce() -> Result<DataFile>) -> Result<Arc<DataFile>> {
@@ -54,11 +60,11 @@ impl OpenFiles {
             return Ok(opened_meanwhile);
         }
         while kept.queue.len() >= self.limit
-            || (kept.queue.len() >= FEWEST_KEPT && KEPT_BY_ALL.load(Relaxed) >= 2 * self.limit)
+            || (kept.queue.len() >= FEWEST_KEPT && self.weight * KEPT_BY_ALL.load(Relaxed) >= 2 * self.limit)
         {
-            closing.extend(kept.look_at_oldest());
+            closing.extend(kept.look_at_oldest().inspect(|_| _ = KEPT_BY_ALL.fetch_sub(self.weight, Relaxed)));
         }
-        KEPT_BY_ALL.fetch_add(1, Relaxed);
+        KEPT_BY_ALL.fetch_add(self.weight, Relaxed);
         kept.files.insert(number, (Arc::clone(&file), false));
         kept.queue.push_back(number);
         Ok(file)
@@ -79,14 +85,13 @@ impl Kept {
             self.queue.push_back(number);
             return None;
         }
-        KEPT_BY_ALL.fetch_sub(1, Relaxed);
         self.files.remove(&number).map(|(file, _)| file)
     }
 }
 
 impl Drop for OpenFiles {
     fn drop(&mut self) {
-        KEPT_BY_ALL.fetch_sub(self.kept.lock().map_or(0, |kept| kept.files.len()), Relaxed);
+        KEPT_BY_ALL.fetch_sub(self.kept.lock().map_or(0, |kept| self.weight * kept.files.len()), Relaxed);
     }
 }
 

@@ -4,7 +4,6 @@
 //! the type of a column in which they see no value. Reads convert nothing, so a commit has to.
 
 use std::collections::HashSet;
-use std::path::Path;
 
 use super::layout::{Directory, PartName};
 use super::manifest::{Entry, Manifest, extended_id};
@@ -15,11 +14,10 @@ use crate::batch::dotted::{holder, spread};
 use crate::batch::reconcile::{Contents, keeps_names, retyped};
 use crate::batch::times::refined;
 use crate::dataset::typed_writer::{TypedWriter, contents_of, open_for_copying};
-use crate::dataset::{ContentId, Dataset, Field, IoMode, OpenOptions, Schema, WriteOptions};
-use crate::disk::{ReadAt, StagedFile, open_regular};
+use crate::dataset::{ContentId, Dataset, Field, Schema, WriteOptions};
 use crate::error::{InFile, err};
-use crate::file::ReadContext;
-use crate::{DType, Progress, Result, sys};
+use crate::table::FileSet;
+use crate::{DType, Progress, Result};
 
 /// A copy's name differs from its original's only in this many bytes at the start. So a commit that is repeated knows
 /// its parts again, even if they have been copied since.
@@ -35,7 +33,7 @@ pub(super) fn lineage(name: PartName) -> Lineage {
 /// Removes the parts for which a manifest names copies.
 pub(super) fn discard_copied(directory: &Directory, parts: &[Part], manifest: &Manifest) {
     for part in parts.iter().filter(|part| manifest.entries.iter().all(|entry| entry.name != part.name)) {
-        let _ = std::fs::remove_file(directory.part(part.name));
+        let _ = directory.store.remove(&directory.part(part.name));
     }
 }
 
@@ -57,7 +55,7 @@ impl<'a> Retyping<'a> {
         let parts: Vec<_> = parts.iter().map(|part| (part.name, part.id)).collect();
         let mut retyping = Self { directory, progress, copies: Vec::new() };
         let manifest = retyping.extend(manifest, &parts)?;
-        sys::sync_directory(&directory.parts()).in_file(directory.parts())?;
+        directory.store.sync_directory(&directory.parts()).in_file(directory.parts())?;
         retyping.copies.clear();
         Ok(manifest)
     }
@@ -148,9 +146,11 @@ impl<'a> Retyping<'a> {
         let mut name = PartName::random();
         name.0[COPY_MARK_BYTES..].copy_from_slice(&lineage(original));
         let mut audience = self.directory.audience()?;
-        audience.narrow(source.path(), &source.path().metadata()?);
-        let file = StagedFile::create_own(&self.directory.part(name), &audience)?.shown_as(source.path());
-        let options = WriteOptions::new().alignment(alignment_of(source.path())?).progress(self.progress);
+        if !source.is_remote() {
+            audience.narrow(source.path(), &source.path().metadata()?);
+        }
+        let file = self.directory.store.create(&self.directory.part(name), source.path(), &audience)?;
+        let options = WriteOptions::new().alignment(source.files().get(0)?.alignment()).progress(self.progress);
         let mut writer = TypedWriter::new(file, &options)?;
         writer.set_schema(schema)?;
         writer.copy(source)?;
@@ -163,30 +163,21 @@ impl<'a> Retyping<'a> {
     }
 
     fn describe(&self, name: PartName, id: ContentId) -> Result<(Entry, Schema)> {
-        let context = ReadContext::new(&OpenOptions::new().io(IoMode::Read), 0);
-        let file = open_part(self.directory, name, id, &context)?;
+        let file = open_part(self.directory, name, id, None, &self.directory.read_context()?)?;
         Ok((entry_of(name, &file), file.schema().clone()))
     }
 
     fn open(&self, name: PartName, id: ContentId) -> Result<Dataset> {
         self.progress.advance(0).in_file(self.directory.root())?;
         self.describe(name, id)?;
-        open_for_copying(&self.directory.part(name))
+        open_for_copying(&self.directory.part(name), &self.directory.storage)
     }
 }
 
 impl Drop for Retyping<'_> {
     fn drop(&mut self) {
         for &name in &self.copies {
-            let _ = std::fs::remove_file(self.directory.part(name));
+            let _ = self.directory.store.remove(&self.directory.part(name));
         }
     }
-}
-
-/// From the header of a file that has been opened, and so checked.
-fn alignment_of(path: &Path) -> Result<usize> {
-    const OFFSET: u64 = 12;
-    let mut bytes = [0; size_of::<u32>()];
-    open_regular(path)?.0.read_into(&mut bytes, OFFSET)?;
-    Ok(u32::from_le_bytes(bytes) as usize)
 }

@@ -11,12 +11,13 @@ use super::open_files::OpenFiles;
 use crate::dataset::{ContentId, Metadata, OpenOptions, Schema};
 use crate::error::{InFile, ensure, err};
 use crate::file::{DataFile, ReadContext};
-use crate::{Error, Result};
+use crate::store::{Expected, Purpose};
+use crate::{Error, Progress, Result};
 
 /// The list of files, held in memory. The files themselves are opened on first use.
 #[derive(Debug)]
 pub(crate) struct Snapshot {
-    directory: Directory,
+    pub(crate) directory: Directory,
     open: OpenFiles,
     pub(crate) context: Arc<ReadContext>,
     pub(crate) id: ContentId,
@@ -32,12 +33,15 @@ pub(crate) struct Snapshot {
 
 impl Snapshot {
     pub(crate) fn open(path: &Path, options: &OpenOptions) -> Result<Self> {
-        let directory = Directory::at(path)?;
+        let directory = Directory::at(path, &options.storage, &Progress::new())?;
         let snapshot = directory.with_current(|manifest| {
             let manifest_path = directory.manifest(manifest.number);
             Self::of(&directory, manifest, options).in_file(manifest_path)
         })?;
-        let cause = "this directory holds no dataset: it has no manifest";
+        let cause = match directory.store.is_remote() {
+            true => "there is no dataset here: no object has this name, and no manifest lies below it",
+            false => "this directory holds no dataset: it has no manifest",
+        };
         snapshot.ok_or_else(|| Error::from(io::Error::new(io::ErrorKind::NotFound, cause)).in_file(path))
     }
 
@@ -52,10 +56,12 @@ impl Snapshot {
         }
         ensure!(rows.max(bytes) < 1 << 62, Malformed, "the files cannot hold {rows} rows in {bytes} bytes");
         ensure!(rows == 0 || !manifest.schema.fields().is_empty(), Malformed, "{rows} rows have no columns");
+        let file_ids = entries.iter().map(|entry| entry.id).filter(|_| options.storage.has_cache()).collect();
+        let purpose = Purpose { dataset_bytes: bytes, file_ids, ..Purpose::default() };
         Ok(Self {
             directory: directory.clone(),
-            open: OpenFiles::new(),
-            context: ReadContext::new(options, bytes),
+            open: OpenFiles::new(!directory.store.is_remote()),
+            context: ReadContext::new(directory.root(), options, purpose)?,
             id: manifest.id(),
             schema: manifest.schema,
             metadata: manifest.metadata,
@@ -69,7 +75,7 @@ impl Snapshot {
     pub(crate) fn file(&self, number: usize) -> Result<Arc<DataFile>> {
         self.open.get_or_open(number, || {
             let entry = &self.entries[number];
-            let file = open_part(&self.directory, entry.name, ContentId(entry.id), &self.context)?;
+            let file = open_part(&self.directory, entry.name, ContentId(entry.id), Some(entry.bytes), &self.context)?;
             if entry_of(entry.name, &file) != *entry || !covers(&self.schema, file.schema()) {
                 return Err(err!(Malformed, "the manifest describes this file wrongly").in_file(file.path()));
             }
@@ -83,10 +89,12 @@ pub(super) fn open_part(
     directory: &Directory,
     name: PartName,
     id: ContentId,
+    bytes: Option<u64>,
     context: &Arc<ReadContext>,
 ) -> Result<DataFile> {
     let path = directory.part(name);
-    let file = DataFile::open(&path, context).map_err(vanished).in_file(&path)?;
+    let expected = Expected { id: Some(id.0), bytes, version: None };
+    let file = DataFile::open(&path, &expected, context).map_err(vanished).in_file(&path)?;
     if file.id() != id {
         let error = err!(Changed, "this file of the dataset was replaced: its id is {}, not {id}", file.id());
         return Err(error.in_file(path));

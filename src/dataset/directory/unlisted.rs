@@ -9,8 +9,9 @@ use std::time::Duration;
 
 use super::layout::{Directory, PartName};
 use super::retype::lineage;
-use crate::disk::age_of;
-use crate::error::{InFile, err};
+use crate::dataset::StorageOptions;
+use crate::error::err;
+use crate::store::Expected;
 use crate::{Progress, Result};
 
 /// How many parts an error names.
@@ -44,7 +45,7 @@ impl Directory {
         let (replaced, rest) = numbers.split_at(numbers.partition_point(|&number| number < current.replaced_at));
 
         // From the newest back. A replacement is as old as the first manifest that is left of those since.
-        let age = |number| age_at(&self.manifest(number));
+        let age = |number| self.age_of(&self.manifest(number));
         let first = rest.first().copied().unwrap_or(current.number);
         let mut unlisted = Unlisted::default();
         let mut dropped = HashMap::new();
@@ -78,15 +79,20 @@ impl Directory {
         let copies: HashMap<_, _> = listed.iter().map(|&name| (lineage(name), name)).collect();
         for name in parts.into_iter().filter(|name| !listed.contains(name)) {
             // A file that only shares a lineage may also be the work of a commit that is under way.
-            let or_own_age = |since: Duration| since.min(age_at(&self.part(name)));
+            let or_own_age = |since: Duration| since.min(self.age_of(&self.part(name)));
             match (copies.get(&lineage(name)), dropped.get(&lineage(name))) {
-                (Some(&copy), _) => unlisted.replaced.push((name, or_own_age(age_at(&self.part(copy))))),
+                (Some(&copy), _) => unlisted.replaced.push((name, or_own_age(self.age_of(&self.part(copy))))),
                 (None, Some(&(held, since))) if held == name => unlisted.replaced.push((name, since)),
                 (None, Some(&(_, since))) => unlisted.replaced.push((name, or_own_age(since))),
                 (None, None) => unlisted.uncommitted.push(name),
             }
         }
         Ok(unlisted)
+    }
+
+    /// Zero if it is unknown.
+    fn age_of(&self, path: &Path) -> Duration {
+        self.store.status(path).ok().flatten().map_or(Duration::ZERO, |status| status.age)
     }
 
     /// The number of the last commit, if neither its manifest nor a later one is there.
@@ -99,7 +105,7 @@ impl Directory {
     }
 
     /// Fails, naming the parts that no manifest holds, if the last commit's manifest is lost.
-    pub(super) fn check_none_lost(&self, progress: &Progress) -> Result<()> {
+    pub(crate) fn check_none_lost(&self, progress: &Progress) -> Result<()> {
         let Some(number) = self.lost_manifest()? else { return Ok(()) };
         let parts = self.unlisted(progress)?.uncommitted;
         let mut named: Vec<String> = parts.iter().take(PARTS_NAMED).map(|name| format!("parts/{name}.resv")).collect();
@@ -114,24 +120,21 @@ impl Directory {
     }
 }
 
-/// Zero if it is unknown.
-fn age_at(path: &Path) -> Duration {
-    std::fs::metadata(path).map_or(Duration::ZERO, |file| age_of(&file))
-}
-
-/// Fails if the dataset at `path` is a directory that has lost its newest manifest.
-pub(crate) fn check_none_lost(path: &Path, progress: &Progress) -> Result<()> {
-    if path.is_dir() { Directory::at(path)?.check_none_lost(progress) } else { Ok(()) }
-}
-
 /// The files of a directory dataset that no manifest holds, in name order. A single file has none.
 ///
 /// In a healthy dataset they await their [`commit`](crate::dataset::commit()), or come from writers that failed or ran
 /// twice. The parts that a replacement dropped are not among them.
 pub fn uncommitted_parts(path: impl AsRef<Path>) -> Result<Vec<PathBuf>> {
+    uncommitted_parts_with(path, &StorageOptions::new())
+}
+
+/// As [`uncommitted_parts`], with the way to reach a URL.
+pub fn uncommitted_parts_with(path: impl AsRef<Path>, storage: &StorageOptions) -> Result<Vec<PathBuf>> {
     let path = path.as_ref();
-    let directory = Directory::at(path)?;
-    if !std::fs::metadata(path).in_file(path)?.is_dir() {
+    let directory = Directory::at(path, storage, &Progress::new())?;
+    if !directory.store.is_directory(path)? {
+        // A mistyped path should not pass for a single file.
+        directory.store.open(path, &Expected::default())?;
         return Ok(Vec::new());
     }
     let parts = directory.unlisted(&Progress::new())?.uncommitted;

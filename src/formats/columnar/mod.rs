@@ -9,7 +9,7 @@ mod ipc_slices;
 mod nulls;
 #[cfg(feature = "parquet")]
 pub(super) mod parquet;
-mod shared_file;
+pub(super) mod shared_file;
 
 use std::collections::BTreeSet;
 use std::panic::{AssertUnwindSafe, catch_unwind};

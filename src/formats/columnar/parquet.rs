@@ -33,7 +33,7 @@ impl ChunkReader for SharedFile {
     type T = BufReader<Span>;
 
     fn get_read(&self, start: u64) -> Result<Self::T, ParquetError> {
-        Ok(BufReader::with_capacity(1024, Span::new(Arc::clone(&self.file), start..self.len, &Progress::new())))
+        Ok(BufReader::with_capacity(1024, Span::new(self.file.clone(), start..self.len, &Progress::new())))
     }
 
     fn get_bytes(&self, start: u64, len: usize) -> Result<bytes::Bytes, ParquetError> {
@@ -155,9 +155,13 @@ impl Table for ParquetFile {
         let mask = ProjectionMask::roots(self.metadata.parquet_schema(), fields.iter().copied());
         let chunks = group.columns().iter().enumerate().filter(|(leaf, _)| mask.leaf_included(*leaf));
         let rows = group.num_rows().max(1) as u64;
+        let file = self.file.for_stretches(chunks.clone().filter_map(|(_, chunk)| {
+            let start = u64::try_from(chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset())).ok()?;
+            Some(start..start + u64::try_from(chunk.compressed_size()).ok()?)
+        }))?;
         let decoded = chunks.map(|(_, chunk)| decoded_bytes(chunk)).fold(0, u64::saturating_add);
         let batch_rows = (BATCH_BYTES as u64 / (decoded / rows).max(1)).clamp(1, 1 << 16);
-        let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(self.file.clone(), self.metadata.clone())
+        let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(file, self.metadata.clone())
             .with_row_groups(vec![part])
             .with_projection(mask)
             .with_batch_size(batch_rows as usize)

@@ -8,6 +8,8 @@ use crate::Result;
 use crate::error::ensure;
 use crate::formats::Format;
 use crate::formats::partitions::{Cell, cell_of};
+use crate::formats::remote::RemoteSource;
+use crate::formats::source::Source;
 
 /// A folder may have millions, so each is kept small.
 #[derive(Clone, Debug)]
@@ -24,6 +26,8 @@ pub(super) struct Candidate {
     pub(super) stated_cells: Option<Box<[Cell]>>,
     /// The code of its class, if it is a row that has one.
     pub(super) class: Option<i32>,
+    /// Set if the path is a URL.
+    pub(super) remote: Option<Arc<RemoteSource>>,
 }
 
 impl Candidate {
@@ -36,7 +40,12 @@ impl Candidate {
             stated_split: None,
             stated_cells: None,
             class: None,
+            remote: None,
         }
+    }
+
+    pub(super) fn source(&self) -> Result<Source> {
+        self.remote.as_ref().map_or_else(|| Source::new(&self.path), |remote| Source::remote(&self.path, remote))
     }
 
     pub(super) fn is_a_row(&self) -> bool {

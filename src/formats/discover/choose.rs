@@ -9,7 +9,7 @@ use crate::error::{InFile, ensure};
 use crate::formats::compressed::decompressed;
 use crate::formats::detect::{detect, is_media};
 use crate::formats::notices::Notices;
-use crate::formats::source::{COMPRESSED_ENDINGS, Source, extension_of, from_io};
+use crate::formats::source::{COMPRESSED_ENDINGS, extension_of, from_io};
 use crate::formats::{Format, ImportOptions};
 use crate::{Progress, Result};
 
@@ -107,6 +107,9 @@ fn plain_files(
 ) -> Result<Vec<Candidate>> {
     let wants_media = format == Format::Media && candidates.iter().any(|file| is_media(&file.path));
     let wants_notes = candidates.iter().all(|file| is_note(&file.name()));
+    let remote = candidates.iter().filter(|file| file.remote.is_some());
+    let urls: HashSet<PathBuf> = remote.map(|file| file.path.to_path_buf()).collect();
+    let is_there = |path: PathBuf| urls.contains(&path) || path.is_file();
     let is_data = |file: &Candidate| {
         if wants_media || is_media(&file.path) {
             return Ok(wants_media && is_media(&file.path));
@@ -115,11 +118,11 @@ fn plain_files(
         let extension = extension_of(&file.path);
         let is_spare = name.ends_with('~') || SPARE_EXTENSIONS.contains(&extension.as_str());
         let is_copy =
-            COMPRESSED_ENDINGS.iter().any(|ending| name.ends_with(ending)) && file.path.with_extension("").is_file();
+            COMPRESSED_ENDINGS.iter().any(|ending| name.ends_with(ending)) && is_there(file.path.with_extension(""));
         if is_spare || is_copy || ["resv", "lock", "crc"].contains(&&*extension) || (is_note(&name) && !wants_notes) {
             return Ok(false);
         }
-        if format == Format::Media || extension == "txt" { Ok(true) } else { holds_text(&file.path, options) }
+        if format == Format::Media || extension == "txt" { Ok(true) } else { holds_text(file, options) }
     };
     let mut skipped = Vec::new();
     for file in &mut candidates {
@@ -135,9 +138,9 @@ fn plain_files(
     Ok(candidates)
 }
 
-fn holds_text(path: &Path, options: &ImportOptions) -> Result<bool> {
+fn holds_text(file: &Candidate, options: &ImportOptions) -> Result<bool> {
     const BYTES_JUDGED: u64 = 8 << 10;
-    let bytes = decompressed(&Source::new(path)?, &Progress::new())?;
+    let bytes = decompressed(&file.source()?, &Progress::new())?;
     #[cfg(feature = "lines")]
     let bytes = crate::formats::text::decode(bytes, options.encoding.as_deref())?;
     let mut head = Vec::new();
@@ -179,7 +182,7 @@ fn evidence_for(
     }
     // Most `.json` files beside data are settings, so their extension is no evidence.
     let named = Format::of_extension(&extension).map(Format::for_import).filter(|_| extension != "json");
-    let by_contents = detect(&Source::new(&file.path)?, options).ok();
+    let by_contents = detect(&file.source()?, options).ok();
     let is_binary = by_contents.is_some_and(|format| !format.is_text() && format != Format::Tokens);
     if named.is_none() && !is_binary && is_note(&name) {
         return Ok(None);

@@ -4,6 +4,7 @@
 //! the data and [`splits`] one split. Where a writer keeps its own list of files, that [`catalog`] takes the place of
 //! the walk. Where each file is a row, its folders give it a split and one of the [`classes`].
 
+mod bucket;
 mod candidate;
 mod catalog;
 #[cfg(feature = "safetensors")]
@@ -23,6 +24,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use self::bucket::Listed;
 use self::candidate::Candidate;
 pub(super) use self::classes::FileRows;
 use self::walk::Walk;
@@ -33,6 +35,7 @@ use super::partitions::Partitions;
 use super::source::{Source, Stream};
 use super::{Format, ImportOptions};
 use crate::dataset::{HashSlot, Hashing};
+use crate::disk::is_url;
 use crate::error::{InFile, ensure, err};
 use crate::{Progress, Result};
 
@@ -53,21 +56,30 @@ pub(super) fn discover(paths: &[PathBuf], options: &ImportOptions, notices: &mut
     for path in paths {
         #[cfg(feature = "safetensors")]
         if options.format.is_none_or(|format| format == Format::Safetensors)
+            && !is_url(path)
             && let Some(shards) = checkpoint::checkpoint_shards(path)?
         {
             bases.push(shards[0].parent().unwrap_or(path).to_owned());
             found.extend(shards.into_iter().map(|shard| Candidate { is_named: true, ..Candidate::at(shard) }));
             continue;
         }
-        let (base, candidates) = if path.is_dir() {
-            (path.clone(), walk.directory(path, notices).in_file(path)?)
+        let listed = if is_url(path) {
+            bucket::list(path, options, notices).in_file(path)?
+        } else if path.is_dir() {
+            Listed::Below(path.clone(), walk.directory(path, notices).in_file(path)?)
         } else if walk::is_pattern(path) {
-            (walk::base_of(path), walk.pattern(path, notices).in_file(path)?)
+            Listed::Below(walk::base_of(path), walk.pattern(path, notices).in_file(path)?)
         } else {
-            bases.push(path.parent().unwrap_or(path).to_owned());
-            let format = options.format.or(is_media(path).then_some(Format::Media)).map(Format::for_import);
-            found.push(Candidate { is_named: true, format, ..Candidate::at(path.clone()) });
-            continue;
+            Listed::Object(Box::new(Candidate::at(path.clone())))
+        };
+        let (base, candidates) = match listed {
+            Listed::Below(base, candidates) => (base, candidates),
+            Listed::Object(file) => {
+                bases.push(path.parent().unwrap_or(path).to_owned());
+                let format = options.format.or(is_media(path).then_some(Format::Media)).map(Format::for_import);
+                found.push(Candidate { is_named: true, format, ..*file });
+                continue;
+            }
         };
         let mut data = choose::data_files(candidates, &base, options, notices).in_file(path)?;
         if options.split.is_none() {
@@ -113,7 +125,7 @@ pub(super) fn discover(paths: &[PathBuf], options: &ImportOptions, notices: &mut
         if is_partitioned {
             partitions.add_file(&source.path, candidate.cells(&base).in_file(&source.path)?);
         }
-        source.hash = is_read_in_order(format).then(HashSlot::default);
+        source.hash = (source.remote.is_none() && is_read_in_order(format)).then(HashSlot::default);
         sources.push(source);
         Ok(())
     })?;
@@ -131,17 +143,21 @@ fn identify(
     mut keep: impl FnMut(Format, &Candidate, Source) -> Result<()>,
 ) -> Result<Format> {
     let keeps_empty = |candidate: &Candidate| candidate.is_a_row() || candidate.format == Some(Format::Lines);
-    let has_data = |file: &Candidate| !Source::new(&file.path).is_ok_and(|source| is_empty_part(&source, options));
+    let has_data = |file: &Candidate| !file.source().is_ok_and(|source| is_empty_part(&source, options));
     let drops_empty = found.len() > 1 && !found.iter().any(keeps_empty) && found.iter().any(has_data);
     let mut first = None;
     for candidate in found {
         options.progress.advance(0)?;
         let path = &candidate.path;
-        let source = if candidate.format == Some(Format::Media) { Source::unopened(path) } else { Source::new(path) }?;
+        let check_format =
+            |format| if candidate.remote.is_some() { bucket::check_format(format).in_file(path) } else { Ok(()) };
+        candidate.format.map_or(Ok(()), check_format)?;
+        let source = if candidate.format == Some(Format::Media) { Source::unopened(path) } else { candidate.source() }?;
         if drops_empty && is_empty_part(&source, options) {
             continue;
         }
         let own = candidate.format.map_or_else(|| detect(&source, options), Ok)?;
+        check_format(own)?;
         let (format, first) = first.get_or_insert_with(|| (own, Arc::clone(path)));
         if own != *format {
             let advice = "import one format at a time, or choose with --format";
@@ -216,6 +232,11 @@ impl Discovered {
         for source in &self.sources {
             names.update(source.path.file_name().unwrap_or_default().as_encoded_bytes());
             names.update(b"/");
+            if let Some(remote) = &source.remote {
+                // An object is not watched as a file is. Without a version it is never the same as before.
+                let version = remote.version.clone().unwrap_or_else(|| format!("{:?}", std::time::SystemTime::now()));
+                names.update(format!("{} {version}/", source.len).as_bytes());
+            }
         }
         if self.format.has_a_row_for_each_file() {
             names.update(&self.file_rows.digest().to_le_bytes());
@@ -225,7 +246,8 @@ impl Discovered {
 
     /// A second pass over the files would slow an import that does little more than copy them.
     pub(super) fn hashing(&self) -> Hashing {
-        match self.sources.iter().map(|source| source.hash.clone()).collect() {
+        let watched = self.sources.iter().filter(|source| source.remote.is_none());
+        match watched.map(|source| source.hash.clone()).collect() {
             Some(slots) => Hashing::Tapped(slots),
             None if self.format == Format::Parquet => Hashing::Beside,
             None => Hashing::Never,
@@ -235,7 +257,7 @@ impl Discovered {
     /// What the cache watches. A folder that holds nothing but rows stands for them, which costs far less for each.
     pub(super) fn watched(&self, output: &Path) -> Vec<PathBuf> {
         if !self.format.has_a_row_for_each_file() {
-            return self.files();
+            return self.files().into_iter().filter(|path| !is_url(path)).collect();
         }
         let output_folder = walk::real_folder(output).ok();
         let is_whole = |folder: &&Path, sources: &[Source]| {

@@ -31,7 +31,7 @@ pub(super) fn is_pattern(path: &Path) -> bool {
     has_wildcards(path) && path.symlink_metadata().is_err()
 }
 
-fn has_wildcards(path: &Path) -> bool {
+pub(super) fn has_wildcards(path: &Path) -> bool {
     path.to_str().is_some_and(|text| text.contains(['*', '?', '[']))
 }
 
@@ -43,7 +43,7 @@ pub(super) fn base_of(pattern: &Path) -> PathBuf {
 
 /// Names that start with `.` or `_` mark what is not data. A partition's key may start with `_`, though, and so does a
 /// camera's `_DSC0001.JPG`.
-fn is_hidden(path: &Path) -> bool {
+pub(super) fn is_hidden(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default();
     match name.as_encoded_bytes() {
         [b'.', ..] => true,
@@ -200,7 +200,7 @@ fn check_leads_elsewhere(link: &Path, real_folder: &Path) -> Result<()> {
 }
 
 /// Sorts `part-2` before `part-10`.
-fn natural_order(left: &Path, right: &Path) -> Ordering {
+pub(super) fn natural_order(left: &Path, right: &Path) -> Ordering {
     /// A run of digits is ordered by its length and then by its digits, and comes before any text.
     fn runs(bytes: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {
         bytes.chunk_by(|left, right| left.is_ascii_digit() == right.is_ascii_digit()).map(|run| {

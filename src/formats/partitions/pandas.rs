@@ -8,12 +8,14 @@ use serde_json::Value;
 use super::Kind;
 use crate::formats::columnar::contained;
 use crate::formats::columnar::parquet::from_parquet_error;
+use crate::formats::columnar::shared_file::SharedFile;
 use crate::formats::source::Source;
 use crate::{DType, TimeUnit};
 
 /// `None` if the file is damaged, which the import itself reports.
 pub(crate) fn footer(source: &Source) -> Option<ParquetMetaData> {
-    contained(|| ParquetMetaDataReader::new().parse_and_finish(&*source.open_plain()?).map_err(from_parquet_error)).ok()
+    contained(|| ParquetMetaDataReader::new().parse_and_finish(&SharedFile::open(source)?).map_err(from_parquet_error))
+        .ok()
 }
 
 /// The columns of the frame that a file was cut from, by name, with those of their types that a folder can spell.

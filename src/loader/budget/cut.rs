@@ -6,7 +6,7 @@ use crate::file::IO_THREADS;
 use crate::loader::order::{ChunkCutter, Chunks};
 use crate::loader::source::Source;
 use crate::parallel::for_each;
-use crate::store::Reuse;
+use crate::store::{REQUESTS_AT_ONCE, Reuse};
 use crate::table::Access;
 use crate::{Progress, Result};
 
@@ -37,7 +37,8 @@ impl Cut {
         for first in (0..source.rows).step_by((TASKS_PER_ROUND * ROWS_PER_TASK) as usize) {
             let tasks = (source.rows - first).div_ceil(ROWS_PER_TASK).min(TASKS_PER_ROUND);
             let sizes: Vec<_> = (0..tasks).map(|_| OnceLock::new()).collect();
-            for_each(sizes.len(), IO_THREADS, |task| {
+            let threads = if source.table.is_remote() { REQUESTS_AT_ONCE } else { IO_THREADS };
+            for_each(sizes.len(), threads, |task| {
                 let start = first + task as u64 * ROWS_PER_TASK;
                 let end = source.rows.min(start + ROWS_PER_TASK);
                 let mut fetch = source.fetch(Access::Copy, Reuse::Again);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::cut::Cut;
 use super::shares::{Demand, READ_AHEAD_BYTES, Shares, Wishes, enough_budget, lanes_of_one_rank};
 use crate::error::err;
-use crate::file::{SCRATCH_BYTES, SMALLEST_IN_PLACE};
+use crate::file::{SCRATCH_BYTES, SMALLEST_IN_PLACE, THREAD_BYTES};
 use crate::loader::bundle::MOST_BUNDLE_BYTES;
 use crate::loader::layers::scheme_for;
 use crate::loader::options::{LoaderOptions, default_chunk_bytes};
@@ -22,6 +22,9 @@ use crate::{MallocResource, Result};
 const BYTES_IN_FLIGHT: u64 = 8 << 20;
 const FEWEST_READS_IN_FLIGHT: u64 = 16;
 const MOST_READS_IN_FLIGHT: u64 = 32;
+/// A request to an object store takes tens of milliseconds, so it needs this much in flight, in up to so many reads.
+const REMOTE_BYTES_IN_FLIGHT: u64 = 64 << 20;
+const MOST_REMOTE_READS: u64 = 128;
 /// A window that holds everything is read once, in large parts.
 const READERS_OF_EVERYTHING: u64 = 4;
 /// Such a part takes at least this much on average, so that it gets huge pages, and less than twice as much.
@@ -181,7 +184,7 @@ impl Planning<'_> {
 
         // Parts of a few megabytes each round up to whole pages.
         let all_bytes = source.bytes_of(source.rows);
-        let thread = base.thread + bundling_bytes(source, all_bytes.min(2 * PART_BYTES));
+        let thread = base.thread + copying_bytes(source, all_bytes.min(2 * PART_BYTES));
         let everything = Demand { fixed: all_bytes.saturating_add(all_bytes / 256 + base.fixed), thread, ..base };
         let beside = base.batch.saturating_mul(BATCHES_BESIDE_EVERYTHING);
         let fits = everything.least().saturating_add(beside) <= options.memory_budget as u64;
@@ -252,7 +255,7 @@ impl Planning<'_> {
         Demand {
             slots: lasting + 1,
             slot: self.slot_bytes(cut) + BYTES_PER_PIECE + buffers * BYTES_PER_HELD_BUFFER,
-            thread: thread_bytes(cut.chunk_bytes, buffers) + bundling_bytes(self.source, cut.chunk_bytes),
+            thread: thread_bytes(cut.chunk_bytes, buffers) + copying_bytes(self.source, cut.chunk_bytes),
             ..self.base
         }
     }
@@ -301,7 +304,11 @@ impl Planning<'_> {
             false => cores().min(MOST_GATHERERS),
         };
         let in_flight = BYTES_IN_FLIGHT / self.state.chunk_bytes;
+        let remote_readers =
+            |bytes: u64| (REMOTE_BYTES_IN_FLIGHT / bytes).clamp(READERS_OF_EVERYTHING, MOST_REMOTE_READS);
         let (readers, looks) = match holding {
+            Holding::Pieces(_) if self.source.table.is_remote() => (remote_readers(self.state.chunk_bytes), 0),
+            _ if self.source.table.is_remote() => (remote_readers(PART_BYTES), 0),
             Holding::Pieces(_) => (in_flight.clamp(FEWEST_READS_IN_FLIGHT, MOST_READS_IN_FLIGHT), 0),
             Holding::Everything => (READERS_OF_EVERYTHING, 0),
             _ => (FEWEST_READS_IN_FLIGHT, self.source.table.files() as u64),
@@ -389,6 +396,11 @@ fn device_slot_bytes(chunk_bytes: u64, columns: u64) -> u64 {
 fn thread_bytes(bytes: u64, buffers: u64) -> u64 {
     let scratch = bytes.saturating_add(BLOCK_BYTES * buffers).min(SCRATCH_BYTES as u64).next_power_of_two();
     scratch + buffers * BYTES_PER_BUFFER_IN_A_READ
+}
+
+/// What these many bytes pass through on their way into a window. An object store's reply is held until it is verified.
+fn copying_bytes(source: &Source, bytes: u64) -> u64 {
+    bundling_bytes(source, bytes) + if source.table.is_remote() { bytes.min(THREAD_BYTES as u64) } else { 0 }
 }
 
 /// The scratch space for putting these many bytes into bundles, or taking them out.

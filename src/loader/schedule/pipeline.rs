@@ -16,7 +16,7 @@ use crate::loader::source::Source;
 use crate::loader::state::State;
 use crate::loader::window::Window;
 use crate::parallel::Process;
-use crate::{Batch, Result, Space};
+use crate::{Batch, Progress, Result, Space};
 
 /// What the standard library gives a thread.
 const STACK_BYTES: usize = 2 << 20;
@@ -26,6 +26,8 @@ pub(in crate::loader) struct Pipeline<S: Space> {
     exchange: Arc<Exchange<Batch<S>>>,
     threads: Vec<JoinHandle<()>>,
     delivery: Delivery<Batch<S>>,
+    /// Ends the threads' waits for a network.
+    stop: Progress,
     process: Process,
 }
 
@@ -39,8 +41,13 @@ impl<S: Space> Pipeline<S> {
     ) -> Result<Self> {
         let shared = Arc::new(Shared { source: Arc::clone(source), plan: plan.clone(), window });
         let exchange = Arc::new(Exchange::new(plan.ready_bytes, shared.window.pace(source, plan)));
-        let mut pipeline =
-            Self { exchange, threads: Vec::new(), delivery: Delivery::default(), process: Process::current() };
+        let mut pipeline = Self {
+            exchange,
+            threads: Vec::new(),
+            delivery: Delivery::default(),
+            stop: Progress::new(),
+            process: Process::current(),
+        };
         let State { seed, epoch, position, .. } = *state;
         pipeline.spawn("resview-plan", &shared, move |shared, exchange| {
             Planner::new(shared, exchange).run(seed, epoch, position)
@@ -65,7 +72,8 @@ impl<S: Space> Pipeline<S> {
         shared.check_room(STACK_BYTES)?;
         let shared = Arc::clone(shared);
         let exchange = Arc::clone(&self.exchange);
-        let run = move || match catch_unwind(AssertUnwindSafe(|| work(&shared, &exchange))) {
+        let stop = self.stop.clone();
+        let run = move || match catch_unwind(AssertUnwindSafe(|| stop.watch(|| work(&shared, &exchange)))) {
             Ok(Ok(())) => {}
             Ok(Err(error)) => exchange.fail_after_jobs(error),
             // The consumer must not wait for what this thread would have done.
@@ -107,6 +115,7 @@ impl<S: Space> Drop for Pipeline<S> {
             return std::mem::forget((threads, Arc::clone(&self.exchange), std::mem::take(&mut self.delivery)));
         }
         self.exchange.stop();
+        self.stop.cancel();
         threads.into_iter().for_each(|thread| drop(thread.join()));
     }
 }

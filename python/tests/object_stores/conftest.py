@@ -1,0 +1,1 @@
+from buckets import bucket, keyless, server  # noqa: F401
