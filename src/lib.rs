@@ -70,6 +70,8 @@ mod batch;
 
 mod stream;
 
+mod codec;
+
 #[cfg(feature = "cuda")]
 #[allow(unsafe_code)]
 pub mod cuda;
@@ -118,7 +120,7 @@ macro_rules! pages {
 
 #[cfg(all(doctest, feature = "full"))]
 mod manual {
-    pages!(architecture, compute, datasets, formats, interop, loader, views);
+    pages!(architecture, compression, compute, datasets, formats, interop, loader, views);
 }
 
 pub use batch::{Batch, Categories, Column, LogicalType, TimeUnit};

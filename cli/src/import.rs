@@ -7,6 +7,7 @@ use clap::Args;
 use resview::formats::{Format, ImportOptions, TimeType, import};
 use resview::{DType, Result};
 
+use crate::compression::CompressionArgument;
 use crate::info::summary;
 use crate::names::names;
 use crate::terminal::{report, with_progress_bar};
@@ -17,7 +18,7 @@ const PATTERNS: &str =
 #[derive(Args)]
 #[command(after_help = PATTERNS)]
 pub(crate) struct ImportArguments {
-    /// Files of one format, directories of them, or patterns
+    /// Files of one format, directories of them, or patterns; with --compression, also one dataset
     #[arg(required = true)]
     sources: Vec<PathBuf>,
     /// The dataset to write
@@ -33,6 +34,8 @@ pub(crate) struct ImportArguments {
     /// Import even if the output was made from these very files with these options
     #[arg(long)]
     force: bool,
+    #[command(flatten)]
+    compression: CompressionArgument,
 
     /// Keep only these columns or named arrays
     #[arg(long, value_name = "A,B", help_heading = "Columns")]
@@ -181,6 +184,7 @@ impl ImportArguments {
         }
         let mut options = ImportOptions::new()
             .force(self.force)
+            .write_options(&self.compression.options())
             .text(names(&self.text))
             .as_columns(self.as_columns)
             .null_values(&self.null)

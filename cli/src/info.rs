@@ -4,7 +4,7 @@ use std::io::Write;
 
 use indicatif::{HumanBytes, HumanCount};
 use resview::DType::{I8, I16, I32, I64, U8, U16, U32, U64};
-use resview::dataset::{ArrayInfo, Field, Metadata};
+use resview::dataset::{ArrayInfo, Field, Footprint, Metadata};
 use resview::{Categories, Dataset, LogicalType, Result};
 
 use crate::json::Text;
@@ -34,12 +34,14 @@ pub(crate) fn run(dataset: &Dataset, as_json: bool, out: &mut impl Write) -> Res
     let count = |field: &Field| Ok((field.name().to_owned(), dataset.count_items(field.name())?));
     let tokens: Vec<(String, u64)> =
         fields.iter().filter(|field| holds_tokens(field)).map(count).collect::<Result<_>>()?;
+    let footprints = dataset.footprints()?.unwrap_or_default();
     if as_json {
         let (path, id, rows, bytes) =
             (dataset.path().to_string_lossy(), dataset.id(), dataset.rows(), dataset.stored_bytes());
         write!(out, r#"{{"path":{},"id":"{id}","rows":{rows},"bytes":{bytes},"#, Text(&path))?;
         write!(out, r#""tokens":{{{}}},"#, joined(&tokens, |(name, count)| format!("{}:{count}", Text(name))))?;
-        let (columns, arrays) = (joined(fields, field_json), joined(&arrays, array_json));
+        let columns = joined(fields.iter().zip(&footprints), field_json);
+        let arrays = joined(&arrays, array_json);
         return Ok(writeln!(
             out,
             r#""columns":[{columns}],"arrays":[{arrays}],"metadata":{}}}"#,
@@ -55,13 +57,29 @@ pub(crate) fn run(dataset: &Dataset, as_json: bool, out: &mut impl Write) -> Res
     write_table(out, "", &facts.map(|(name, value)| vec![name.to_owned(), value]))?;
     let row = |name: &str, value: String| vec![printable(name), printable(value)];
     let names = |field: &Field| Some(row(field.name(), shortened(&names_json(field.logical_type().categories()?))));
+    let is_compressed =
+        footprints.iter().chain(arrays.iter().map(ArrayInfo::footprint)).any(|one| !one.codecs().is_empty());
+    let stored = |name: &str, kind: String, footprint: &Footprint| {
+        let cells = [
+            codec_of(footprint),
+            format!("{:.2}x", footprint.ratio()),
+            HumanBytes(footprint.stored_bytes()).to_string(),
+        ];
+        row(name, kind).into_iter().chain(cells.into_iter().filter(|_| is_compressed)).collect()
+    };
     let sections: [(&str, Vec<Vec<String>>); 5] = [
-        ("columns", fields.iter().map(|field| row(field.name(), field.type_name())).collect()),
+        (
+            "columns",
+            fields.iter().zip(&footprints).map(|(field, own)| stored(field.name(), field.type_name(), own)).collect(),
+        ),
         ("tokens", tokens.iter().map(|(name, count)| row(name, HumanCount(*count).to_string())).collect()),
         ("categories", fields.iter().filter_map(names).collect()),
         (
             "named arrays",
-            arrays.iter().map(|array| row(array.name(), format!("{}{:?}", array.dtype(), array.shape()))).collect(),
+            arrays
+                .iter()
+                .map(|array| stored(array.name(), format!("{}{:?}", array.dtype(), array.shape()), array.footprint()))
+                .collect(),
         ),
         ("metadata", metadata.iter().map(|(key, value)| row(key, shortened(value))).collect()),
     ];
@@ -90,9 +108,24 @@ fn joined<T>(items: impl IntoIterator<Item = T>, json: impl Fn(T) -> String) -> 
     items.into_iter().map(json).collect::<Vec<_>>().join(",")
 }
 
-fn field_json(field: &Field) -> String {
+/// `none`, `ans`, or `zstd+ans` for a directory whose files differ.
+fn codec_of(footprint: &Footprint) -> String {
+    let names: Vec<&str> = footprint.codecs().iter().map(|codec| codec.name()).collect();
+    if names.is_empty() { "none".to_owned() } else { names.join("+") }
+}
+
+fn footprint_json(footprint: &Footprint) -> String {
+    let codec = codec_of(footprint);
     format!(
-        r#"{{"name":{},"type":{},"dtype":"{}","shape":[{}],"ragged_depth":{},"nullable":[{}],"logical_type":{},"categories":{},"metadata":{}}}"#,
+        r#""codec":"{codec}","stored_bytes":{},"decoded_bytes":{}"#,
+        footprint.stored_bytes(),
+        footprint.decoded_bytes()
+    )
+}
+
+fn field_json((field, footprint): (&Field, &Footprint)) -> String {
+    format!(
+        r#"{{"name":{},"type":{},"dtype":"{}","shape":[{}],"ragged_depth":{},"nullable":[{}],"logical_type":{},"categories":{},"metadata":{},{}}}"#,
         Text(field.name()),
         Text(&field.type_name()),
         field.dtype(),
@@ -101,7 +134,8 @@ fn field_json(field: &Field) -> String {
         joined(0..=field.depth(), |level| field.is_nullable(level).to_string()),
         Text(&field.logical_type().to_string()),
         field.logical_type().categories().map_or_else(|| "null".to_owned(), names_json),
-        metadata_json(field.metadata())
+        metadata_json(field.metadata()),
+        footprint_json(footprint)
     )
 }
 
@@ -111,7 +145,12 @@ fn names_json(categories: &Categories) -> String {
 
 fn array_json(array: &ArrayInfo) -> String {
     let shape = joined(array.shape(), usize::to_string);
-    format!(r#"{{"name":{},"dtype":"{}","shape":[{shape}]}}"#, Text(array.name()), array.dtype())
+    format!(
+        r#"{{"name":{},"dtype":"{}","shape":[{shape}],{}}}"#,
+        Text(array.name()),
+        array.dtype(),
+        footprint_json(array.footprint())
+    )
 }
 
 fn metadata_json(metadata: &Metadata) -> String {

@@ -2,6 +2,7 @@
 #![forbid(unsafe_code)]
 
 mod arguments;
+mod compression;
 mod head;
 mod import;
 mod info;

@@ -8,6 +8,7 @@ use clap::Args;
 use resview::dataset::SplitOptions;
 use resview::{Dataset, Error, ErrorKind, Result};
 
+use crate::compression::CompressionArgument;
 use crate::terminal::{counted, printable, with_progress_bar};
 
 #[derive(Args)]
@@ -32,6 +33,8 @@ pub(crate) struct SplitArguments {
     /// Replace files that are there
     #[arg(long)]
     force: bool,
+    #[command(flatten)]
+    compression: CompressionArgument,
 }
 
 fn part(text: &str) -> Result<(PathBuf, String), &'static str> {
@@ -52,7 +55,7 @@ pub(crate) fn run(dataset: &Dataset, arguments: &SplitArguments, out: &mut impl 
     let parts = with_progress_bar("splitting", |progress| {
         let parts = dataset.with_progress(progress).split(&options)?;
         for (part, (path, _)) in parts.iter().zip(&arguments.parts) {
-            part.with_progress(progress).save(path)?;
+            part.with_progress(progress).save_with(path, &arguments.compression.options())?;
         }
         Ok::<_, Error>(parts)
     })?;

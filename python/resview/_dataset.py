@@ -18,7 +18,7 @@ from ._loader_options import LoaderOptions
 from ._map import mapped
 from ._named import Arrays
 from ._nested import group, records, structs_in
-from ._options import DEFAULT_BUDGET, IoMode, Path, absolute, count, names
+from ._options import DEFAULT_BUDGET, Compression, IoMode, Path, absolute, count, names
 from ._pandas import frame_of
 from ._storage import Storage, StorageOptions, advice_on_secrets, beside, storage_for
 
@@ -255,6 +255,7 @@ class Dataset:
         batch_size: int = 1000,
         workers: int = 0,
         key: str = "",
+        compression: Compression = None,
         storage_options: StorageOptions | None = None,
     ) -> "Dataset":
         """A new dataset of what `function(batch)` gives: a dict of columns, of any number of rows, in this order.
@@ -262,6 +263,7 @@ class Dataset:
         It sees `columns`, by default all, and runs in `workers` processes or else in this one. The result is cached in
         the directory `path`, and is made again if the source or the function changes, as for `resview.open_or_build`;
         a `key` stands in for the function. After a kill, the next call goes on from the finished parts.
+        `compression` is as for `resview.Writer`.
 
         `path` may be a URL. Its `storage_options` are by default those of this dataset, if that lies in such a store.
         """
@@ -272,7 +274,7 @@ class Dataset:
         source = self._clone() if columns is None else self.select(columns)
         path = absolute(path)
         storage = beside(self._storage, path, storage_options)
-        native = mapped(source, function, path, int(batch_size), count("workers", workers), key, storage)
+        native = mapped(source, function, path, int(batch_size), count("workers", workers), key, compression, storage)
         return Dataset._over(native, (path, "auto", True), storage=storage)
 
     def __len__(self) -> int:

@@ -7,7 +7,7 @@ from typing import Any
 from . import _native
 from ._dataset import Dataset
 from ._dtypes import categories_named, tag_named, time_type_named
-from ._options import Path, absolute, count, is_url, names, paths
+from ._options import Compression, Path, absolute, codecs, count, is_url, names, paths
 from ._storage import StorageOptions, storage_for
 
 Names = str | Iterable[str]
@@ -42,6 +42,7 @@ def import_files(
     width: int | None = None,
     weights: bool | None = None,
     force: bool = False,
+    compression: Compression = None,
     page_bytes: int | None = None,
     storage_options: StorageOptions | None = None,
 ) -> Dataset:
@@ -81,6 +82,7 @@ def import_files(
             but those that pad the end of a spreadsheet.
         index_base, width: What to subtract from LIBSVM's indices (default: 0), and the number of features.
         weights: Whether a line of LIBSVM that starts with `a:b` has a label and a weight, or no label.
+        compression: As for `Writer`. With it, the source may also be one dataset, which is copied.
         page_bytes: As for `Writer`.
         storage_options: As for `resview.open`. `path` may be a URL, and so may sources of Parquet, text or WebDataset.
     """
@@ -103,6 +105,7 @@ def import_files(
         "as_columns": as_columns,
         "dtype": None if dtype is None else tag_named(dtype),
         "encoding": encoding,
+        "codecs": codecs(compression),
         "delimiter": delimiter,
         "decimal": decimal,
         "null_values": names(null_values),

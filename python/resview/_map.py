@@ -17,6 +17,7 @@ from . import _native
 from ._errors import ChangedError, ChecksumError, FormatError, SchemaError
 from ._fingerprint import fingerprint
 from ._nested import structs_around, structs_in
+from ._options import Compression, codecs
 from ._progress import Bar
 from ._storage import Storage, options_of
 from ._task import Task
@@ -45,6 +46,7 @@ class _Job:
     key: str
     batch_size: int
     part_rows: int
+    compression: Compression
     storage: Storage | None
 
     @property
@@ -61,7 +63,7 @@ class _Job:
     def write_part(self, start: int) -> _Finished:
         stop = min(start + self.part_rows, len(self.source))
         columns = None
-        with PartWriter(self.path, storage_options=options_of(self.storage)) as writer:
+        with PartWriter(self.path, compression=self.compression, storage_options=options_of(self.storage)) as writer:
             writer.set_metadata(_KEY, self.key)
             # An empty source is mapped too, for its columns.
             for first in range(start, max(stop, start + 1), self.batch_size):
@@ -95,10 +97,11 @@ def mapped(
     batch_size: int,
     workers: int,
     key: str,
+    compression: Compression,
     storage: Storage | None,
 ) -> _native.Dataset:
     """Opens the result at `path`, first making it if it is missing or stale."""
-    identity = [key or f"function {fingerprint(function)}", source.id, source.columns, batch_size]
+    identity = [key or f"function {fingerprint(function)}", source.id, source.columns, batch_size, *codecs(compression)]
     key = hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:32]
     inputs = [pathlib.Path(stored).resolve() for stored in source._stored_paths()]
     if pathlib.Path(path).resolve() in inputs:
@@ -112,7 +115,7 @@ def mapped(
             return result
         parts = max(_FEWEST_PARTS, source.nbytes // _PART_BYTES)
         part_rows = max(1, -(-len(source) // (parts * batch_size))) * batch_size
-        _build(_Job(source, function, path, key, batch_size, part_rows, storage), workers)
+        _build(_Job(source, function, path, key, batch_size, part_rows, compression, storage), workers)
         if (result := _fresh(path, key, storage)) is None:
             raise ChangedError(f"{path}: another process has mapped something else to this path")
         return result

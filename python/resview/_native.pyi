@@ -138,7 +138,13 @@ class Loader:
 @final
 class Writer:
     def __new__(
-        cls, path: _Path, mode: str, page_bytes: int | None, alignment: int | None, storage: Storage | None
+        cls,
+        path: _Path,
+        mode: str,
+        page_bytes: int | None,
+        alignment: int | None,
+        codecs: list[tuple[str | None, str]],
+        storage: Storage | None,
     ) -> Self: ...
     @property
     def rows(self) -> int: ...

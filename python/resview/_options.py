@@ -3,11 +3,13 @@
 import operator
 import os
 import re
-from collections.abc import Iterable
-from typing import Literal, overload
+from collections.abc import Iterable, Mapping
+from typing import Literal, get_args, overload
 
 Path = str | os.PathLike[str]
 IoMode = Literal["auto", "mmap", "read", "direct"]
+Codec = Literal["zstd", "ans", "none"]
+Compression = Codec | Mapping[str, Codec | None] | None
 
 DEFAULT_BUDGET = 512 << 20
 
@@ -27,6 +29,20 @@ def count(name: str, value: int | None) -> int | None:
     if not 0 <= operator.index(value) < 2**64:
         raise ValueError(f"{name} must not be negative or past 64 bits, but is {value}")
     return operator.index(value)
+
+
+def codecs(compression: Compression) -> list[tuple[str | None, str]]:
+    """Each codec with the column or array that it is for, if it is not for all."""
+    if compression is None:
+        return []
+    is_by_name = isinstance(compression, Mapping) and all(isinstance(name, str) for name in compression)
+    if not (is_by_name or isinstance(compression, str)):
+        raise TypeError(f'compression must be "zstd", "ans", or a dict of them by column, not {compression!r}')
+    chosen = [(None, compression)] if isinstance(compression, str) else compression.items()
+    for _, codec in chosen:
+        if codec not in (*get_args(Codec), None):
+            raise ValueError(f"unknown compression {codec!r}; there are zstd, ans and none")
+    return [(name, codec or "none") for name, codec in chosen]
 
 
 def names(value: str | Iterable[str]) -> list[str]:

@@ -9,7 +9,7 @@ from datetime import timedelta
 from . import _native
 from ._dataset import Dataset
 from ._fingerprint import fingerprint
-from ._options import IoMode, Path, absolute, count, is_url, names, paths
+from ._options import Compression, IoMode, Path, absolute, codecs, count, is_url, names, paths
 from ._progress import Bar
 from ._storage import StorageOptions, storage_for
 from ._writer import Writer
@@ -24,6 +24,7 @@ def open_or_build(
     by_content: bool = False,
     force: bool = False,
     io: IoMode = "auto",
+    compression: Compression = None,
     page_bytes: int | None = None,
     storage_options: StorageOptions | None = None,
 ) -> Dataset:
@@ -37,6 +38,7 @@ def open_or_build(
     dataset that is no cache. Of many processes that call this at once, one builds and the others wait. If `build`
     raises, any old cache stays. The reason for a build goes to the logger `resview`, at level INFO.
 
+    `compression` and `page_bytes` are as for `Writer`. Changing them makes no cache stale.
     `path` and `sources` may be URLs, with `storage_options` as for `resview.open`.
     """
     where = absolute(path)
@@ -56,7 +58,7 @@ def open_or_build(
 
     settings: dict[str, object] = {"sources": sources, "key": key, "by_content": by_content, "force": force, "io": io}
     storage = storage_for(next(filter(is_url, [where, *sources]), where), storage_options)
-    settings |= {"page_bytes": count("page_bytes", page_bytes), "storage": storage}
+    settings |= {"page_bytes": count("page_bytes", page_bytes), "codecs": codecs(compression), "storage": storage}
     native = _native.open_or_build(where, run, settings)
     return Dataset._over(native, (where, io, True), storage=storage_for(where, storage_options))
 

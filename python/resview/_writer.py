@@ -12,7 +12,7 @@ from . import _hugging_face, _native, _nested
 from ._arrays import as_array, staged_pieces
 from ._dtypes import tag_of
 from ._native import Column, DeviceArray
-from ._options import Path, absolute, count
+from ._options import Compression, Path, absolute, codecs, count
 from ._progress import Bar
 from ._rows import checked_columns, has_gaps_or_levels, is_sparse, is_untyped, naming, pieces, sparse_columns
 from ._storage import StorageOptions, storage_for
@@ -26,6 +26,9 @@ class Writer:
     Nothing appears at the path before `finish`, which a `with` block calls on a clean exit only. Readers see the old
     dataset or the new one. With `append=True` the path is a directory, made if need be, that gains the rows; any
     number of processes may append at once.
+
+    `compression` is "zstd", which suits text, or "ans", which suits numbers and decodes on a GPU; or a dict of them by
+    the names of columns and arrays. By default nothing is compressed.
 
     `page_bytes` is the most bytes in a page (default 4 MiB, and more for over 128 columns), and `alignment` that of
     each buffer (default 64). `path` may be a URL, with `storage_options` as for `resview.open`.
@@ -51,6 +54,7 @@ class Writer:
         *,
         append: bool = False,
         metadata: Mapping[str, str] | None = None,
+        compression: Compression = None,
         page_bytes: int | None = None,
         alignment: int | None = None,
         storage_options: StorageOptions | None = None,
@@ -59,7 +63,8 @@ class Writer:
         if path.endswith(_FOREIGN_SUFFIXES):
             raise ValueError(f"{path}: this writes resview's own format; name it .resv, and then use resview.export")
         storage = storage_for(path, storage_options)
-        native = _native.Writer(path, mode, count("page_bytes", page_bytes), count("alignment", alignment), storage)
+        sizes = count("page_bytes", page_bytes), count("alignment", alignment)
+        native = _native.Writer(path, mode, *sizes, codecs(compression), storage)
         self._adopt(native, path)
         if append:
             with suppress(FileNotFoundError):
@@ -237,11 +242,14 @@ class PartWriter(Writer):
         self,
         path: Path,
         *,
+        compression: Compression = None,
         page_bytes: int | None = None,
         alignment: int | None = None,
         storage_options: StorageOptions | None = None,
     ) -> None:
-        super().__init__(path, page_bytes=page_bytes, alignment=alignment, storage_options=storage_options)
+        super().__init__(
+            path, compression=compression, page_bytes=page_bytes, alignment=alignment, storage_options=storage_options
+        )
 
     def finish(self) -> str:
         """Makes the file durable, and returns its receipt."""
@@ -255,17 +263,20 @@ def save(
     arrays: Mapping[str, Any],
     *,
     metadata: Mapping[str, str] | None = None,
+    compression: Compression = None,
     storage_options: StorageOptions | None = None,
 ) -> None:
     """Stores named arrays in one file, replacing any file there in one step. See `Writer.write_array`."""
     if not isinstance(arrays, Mapping):
         raise TypeError(f"save takes a path and a dict of arrays by name, not {type(arrays).__name__}")
-    with Writer(path, metadata=metadata, storage_options=storage_options) as writer:
+    with Writer(path, metadata=metadata, compression=compression, storage_options=storage_options) as writer:
         for name, array in arrays.items():
             writer.write_array(name, array)
 
 
-def append(path: Path, rows: Any, *, storage_options: StorageOptions | None = None) -> None:
+def append(
+    path: Path, rows: Any, *, compression: Compression = None, storage_options: StorageOptions | None = None
+) -> None:
     """Adds rows to a dataset directory, made if need be, in one step. Each call adds a file. See `Writer.write`."""
-    with Writer(path, append=True, storage_options=storage_options) as writer:
+    with Writer(path, append=True, compression=compression, storage_options=storage_options) as writer:
         writer.write(rows)

@@ -15,7 +15,7 @@ from ray.data.block import Block, BlockAccessor, BlockMetadata
 from ._columns import Ragged
 from ._dataset import Dataset
 from ._errors import ChangedError, FormatError
-from ._options import IoMode, Path, absolute, names
+from ._options import Compression, IoMode, Path, absolute, codecs, names
 from ._storage import StorageOptions, pickled_with_secrets
 from ._store import commit
 from ._writer import PartWriter, Writer
@@ -90,7 +90,8 @@ class Datasink(ray.data.Datasink):
 
     `mode` says what to do if there is a dataset already: "error", "append" or "overwrite". `ragged` names the columns
     whose rows are arrays of different lengths, since Ray gives a fixed shape to a block where they happen to agree.
-    `min_rows_per_file` makes tasks, and so files, larger than Ray's blocks. `storage_options` are for a URL.
+    `min_rows_per_file` makes tasks, and so files, larger than Ray's blocks. `storage_options` are for a URL, and
+    `compression` is as for `resview.Writer`.
     """
 
     def __init__(
@@ -100,6 +101,7 @@ class Datasink(ray.data.Datasink):
         mode: Mode = "error",
         ragged: str | Iterable[str] = (),
         min_rows_per_file: int | None = None,
+        compression: Compression = None,
         storage_options: StorageOptions | None = None,
     ) -> None:
         if mode not in ("error", "append", "overwrite"):
@@ -107,6 +109,9 @@ class Datasink(ray.data.Datasink):
         self._path, self._mode, self._min_rows = absolute(path), mode, min_rows_per_file
         self._ragged = names(ragged)
         self._options = storage_options
+        # Refused here, and not in every task.
+        codecs(compression)
+        self._compression = compression
         self._check_vacant()
 
     def get_name(self) -> str:
@@ -123,7 +128,7 @@ class Datasink(ray.data.Datasink):
             Writer(self._path, append=True, storage_options=self._options).abort()
 
     def write(self, blocks: Iterable[Block], ctx: Any) -> tuple[int, str]:
-        with PartWriter(self._path, storage_options=self._options) as writer:
+        with PartWriter(self._path, compression=self._compression, storage_options=self._options) as writer:
             for block in blocks:
                 # Ray's empty blocks often lack their columns or types.
                 if (accessor := BlockAccessor.for_block(block)).num_rows():

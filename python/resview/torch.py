@@ -16,7 +16,7 @@ from ._loader_options import LoaderOptions
 from ._mixture import Mixture
 from ._named import open_arrays
 from ._native import DeviceArray, HostArray
-from ._options import IoMode, Path, count
+from ._options import Compression, IoMode, Path, count
 from ._rank_check import RankCheck
 from ._state import OUTLINE_KEY, put_together, taken_apart
 from ._storage import StorageOptions, storage_for
@@ -149,12 +149,18 @@ def _in_a_group() -> bool:
 
 
 def save(
-    path: Path, state: Any, *, metadata: Mapping[str, str] | None = None, storage_options: StorageOptions | None = None
+    path: Path,
+    state: Any,
+    *,
+    metadata: Mapping[str, str] | None = None,
+    compression: Compression = None,
+    storage_options: StorageOptions | None = None,
 ) -> None:
     """Stores a model's, an optimizer's or a whole run's state in one file, with no pickle.
 
     The state is tensors, NumPy arrays, numbers, strings, bytes, `None`, dtypes and devices, within any dicts, lists,
-    tuples and sets. Each tensor is a named array, such as `state.0.exp_avg`.
+    tuples and sets. Each tensor is a named array, such as `state.0.exp_avg`. `compression` is as for
+    `resview.Writer`.
     """
     outline, arrays = taken_apart(state)
     is_flat = isinstance(state, Mapping) and all(
@@ -162,7 +168,7 @@ def save(
     )
     entries = {key: value for key, value in (metadata or {}).items() if key != OUTLINE_KEY}
     metadata = entries if is_flat else entries | {OUTLINE_KEY: outline}
-    _writer.save(path, arrays, metadata=metadata, storage_options=storage_options)
+    _writer.save(path, arrays, metadata=metadata, compression=compression, storage_options=storage_options)
 
 
 def load(

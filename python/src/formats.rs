@@ -14,7 +14,7 @@ use crate::dataset::{Dataset, transferred};
 use crate::errors::OrRaise;
 use crate::host::dtype_of;
 use crate::interrupt::{interruptible_if_long, shown};
-use crate::options::{Optionally, Storage, parsed, storage_options, write_options};
+use crate::options::{Codecs, Optionally, Storage, parsed, storage_options, write_options};
 use crate::output::Output;
 
 #[derive(FromPyObject)]
@@ -48,6 +48,7 @@ pub struct ImportSettings {
     weights: Option<bool>,
     force: bool,
     page_bytes: Option<usize>,
+    codecs: Codecs,
     storage: Option<Storage>,
 }
 
@@ -76,7 +77,7 @@ impl ImportSettings {
             .optionally(self.weights, ImportOptions::weights)
             .force(self.force)
             .storage(&storage_options(self.storage))
-            .write_options(&write_options(self.page_bytes, None, &Progress::new()))
+            .write_options(&write_options(self.page_bytes, None, self.codecs, &Progress::new())?)
             .progress(progress);
         for (name, columns) in self.stack {
             options = options.stack(name, columns);

@@ -43,9 +43,24 @@ pub fn open_options(io: &str, checksums: bool) -> PyResult<OpenOptions> {
     Ok(OpenOptions::new().io(io.parse().or_raise()?).checksums(checksums))
 }
 
-pub fn write_options(page_bytes: Option<usize>, alignment: Option<usize>, progress: &Progress) -> WriteOptions {
-    WriteOptions::new()
+/// Each codec's name, with the column or array that it is for, if it is not for all.
+pub type Codecs = Vec<(Option<String>, String)>;
+
+pub fn write_options(
+    page_bytes: Option<usize>,
+    alignment: Option<usize>,
+    codecs: Codecs,
+    progress: &Progress,
+) -> PyResult<WriteOptions> {
+    let options = WriteOptions::new()
         .progress(progress)
         .optionally(page_bytes, WriteOptions::page_bytes)
-        .optionally(alignment, WriteOptions::alignment)
+        .optionally(alignment, WriteOptions::alignment);
+    codecs.into_iter().try_fold(options, |options, (name, codec)| {
+        let codec = codec.parse().or_raise()?;
+        Ok(match name {
+            Some(name) => options.compression_of(name, codec),
+            None => options.compression(codec),
+        })
+    })
 }

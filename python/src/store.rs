@@ -14,7 +14,7 @@ use crate::callback::call;
 use crate::dataset::Dataset;
 use crate::errors::OrRaise;
 use crate::interrupt::{interruptible, interruptible_if_remote, watched};
-use crate::options::{Optionally, Storage, open_options, storage_options, write_options};
+use crate::options::{Codecs, Optionally, Storage, open_options, storage_options, write_options};
 use crate::writer::Writer;
 
 #[derive(FromPyObject)]
@@ -26,6 +26,7 @@ pub struct CacheSettings {
     force: bool,
     io: String,
     page_bytes: Option<usize>,
+    codecs: Codecs,
     storage: Option<Storage>,
 }
 
@@ -42,7 +43,7 @@ pub fn open_or_build(path: PathBuf, build: &Bound<'_, PyAny>, settings: CacheSet
         .by_content(settings.by_content)
         .force(settings.force)
         .open_options(&open_options(&settings.io, true)?.storage(&storage))
-        .write_options(&write_options(settings.page_bytes, None, &progress).storage(&storage))
+        .write_options(&write_options(settings.page_bytes, None, settings.codecs, &progress)?.storage(&storage))
         .progress(&progress);
     let (ask, requests) = mpsc::channel();
     let open = move || {

@@ -15,7 +15,7 @@ use crate::errors::OrRaise;
 use crate::host::{HostArray, dtype_of};
 use crate::interrupt::{interruptible, interruptible_if_long, interruptible_if_remote};
 use crate::lock::Lock;
-use crate::options::{Storage, storage_options, write_options};
+use crate::options::{Codecs, Storage, storage_options, write_options};
 
 #[pyclass(frozen, module = "resview._native")]
 pub struct Writer {
@@ -35,11 +35,12 @@ impl Writer {
         mode: &str,
         page_bytes: Option<usize>,
         alignment: Option<usize>,
+        codecs: Codecs,
         storage: Option<Storage>,
     ) -> PyResult<Self> {
         let progress = Progress::new();
         let is_remote = storage.is_some();
-        let options = write_options(page_bytes, alignment, &progress).storage(&storage_options(storage));
+        let options = write_options(page_bytes, alignment, codecs, &progress)?.storage(&storage_options(storage));
         let writer = interruptible_if_remote(py, is_remote, || match mode {
             "append" => resview::Writer::append_with(path, &options),
             "part" => resview::Writer::create_part(path, &options),

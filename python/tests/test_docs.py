@@ -11,6 +11,11 @@ def test_the_code_on_a_page_runs(page, tmp_path):
     python("-c", "\n".join(blocks), cwd=tmp_path)
 
 
+def test_the_code_on_compression_runs(tmp_path):
+    [block] = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "compression.md").read_text(), re.DOTALL)
+    python("-c", block, cwd=tmp_path)
+
+
 @pytest.mark.parametrize("heading", ["safetensors", "Hugging Face datasets"])
 def test_the_code_for_those_who_come_from_another_tool_runs(heading, tmp_path):
     section = (ROOT / "docs" / "coming-from.md").read_text().split(f"\n## {heading}\n")[1].split("\n## ")[0]

@@ -127,6 +127,16 @@ impl ColumnBuilder {
         Some(present)
     }
 
+    /// Gives each mask a flag for every item so far.
+    pub(crate) fn complete_masks(&mut self) {
+        (0..=self.depth()).for_each(|level| _ = self.validity(level));
+    }
+
+    /// As [`validity`](Self::validity), after [`complete_masks`](Self::complete_masks).
+    pub(crate) fn complete_mask(&self, level: usize) -> Option<&[Bool]> {
+        self.validity[level].as_deref()
+    }
+
     /// Forgets the rows and keeps the memory.
     pub(crate) fn clear(&mut self) {
         (self.value_bytes, self.value_items) = (0, 0);

@@ -12,6 +12,7 @@
 //! ```
 
 mod backend;
+mod bare_stripe;
 mod boundaries;
 #[allow(unsafe_code)]
 mod buffer;
@@ -28,6 +29,8 @@ mod rows;
 mod selection;
 mod strided;
 
+#[doc(hidden)]
+pub use bare_stripe::BareStripe;
 pub(crate) use boundaries::{Ids, boundary_words};
 pub use buffer::{Input, Output};
 pub use conversion::Scaling;
@@ -35,7 +38,9 @@ pub(crate) use conversion::check_conversion;
 pub(crate) use cpu::join;
 pub use cpu::{Cpu, InstructionSet};
 #[cfg(feature = "cuda")]
-pub(crate) use cuda::{Arrivals, Boundaries, Dock, Moves, Proof, Queue, SECTOR_BYTES, SealedBytes, Seals};
+pub(crate) use cuda::{
+    Arrivals, Boundaries, Dock, Moves, Proof, Queue, SECTOR_BYTES, SealedBytes, Seals, StoredFrames, Wanted,
+};
 pub use operations::Compute;
 pub use predicate::{Integer, Predicate, Real, Scalar};
 pub use rows::Rows;

@@ -25,6 +25,7 @@ mod derived;
 mod device;
 mod directory;
 mod files;
+mod footprints;
 mod reader;
 mod recipe;
 mod resident;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::files::Files;
 use super::recipe::{Derivation, Mixture, Recipe};
-use super::{ArrayInfo, ContentId, Metadata, OpenOptions, Schema};
+use super::{ArrayInfo, ArraySink, ContentId, Metadata, OpenOptions, Schema};
 use crate::error::{InFile, ensure, err};
 use crate::file::{IO_THREADS, Owner, StoredArray};
 use crate::parallel::cores;
@@ -282,6 +282,10 @@ impl Dataset {
         self.stored().iter().map(|(_, files)| files.bytes()).sum()
     }
 
+    pub(super) fn is_derived(&self) -> bool {
+        self.0.derivation.is_some()
+    }
+
     pub(crate) fn mixture(&self) -> Option<&Mixture> {
         self.0.derivation.as_ref()?.mixture.as_ref()
     }
@@ -337,6 +341,16 @@ impl Dataset {
     ) -> Result<RefResourceView<u8>> {
         let mut allocate = self.allocator(&self.0.pool, file)?;
         self.watched(|| self.fetch(access).buffer(self.array_extent(file, array, range).as_slice(), &mut allocate))
+    }
+
+    /// Passes a named array on piece by piece, so that it need not fit in memory.
+    pub(crate) fn copy_array(&self, name: &str, sink: &mut ArraySink<'_>) -> Result<()> {
+        let (file, array) = self.stored_array(name)?;
+        let len = array.segment.len();
+        self.1.iter().for_each(|progress| progress.add_total(len as u64));
+        (0..len).step_by(IDLE_BUFFER_BYTES).try_for_each(|start| {
+            sink.write(&self.array_bytes(file, &array, start..len.min(start + IDLE_BUFFER_BYTES), Access::Copy)?)
+        })
     }
 
     /// Buffers from `pool` that are aligned as the payloads of a file are, up to 4 KiB.

@@ -214,10 +214,12 @@ impl<S: Space> PageJobs<S> {
         // The kernel maps whole folios, up to 2 MiB, so a sparse selection of columns brings in what lies between.
         let extent = page.span.start as usize..page.span.end as usize;
         let (held, stale) = match lends_views.then(|| page.file.mapped()).flatten() {
-            Some(mapped) => (extent.len(), self.resident.admit(mapped.resource(), extent)),
+            Some(mapped) => (extent.len() + page.compressed_bytes, self.resident.admit(mapped.resource(), extent)),
             None => (Pool::capacity_for(page.bytes), Vec::new()),
         };
-        Ok(self.job(rows, access, held, stale))
+        // Stored bytes wait beside what they decode to.
+        let decoding = page.compressed_bytes.min((page.span.end - page.span.start) as usize);
+        Ok(self.job(rows, access, held + decoding, stale))
     }
 
     fn job(&self, rows: Range<u64>, access: Access, held: usize, stale: Vec<MappedSpan>) -> Job<Batch<S>> {

@@ -92,9 +92,8 @@ impl TypedWriter {
             self.write(&page?)?;
         }
         for info in source.arrays()? {
-            let array = source.array(info.name())?;
-            let shaped_type = (array.dtype(), array.struct_name(), array.shape());
-            self.file.write_array(info.name(), shaped_type, |sink| sink.write(array.bytes()))?;
+            let shaped_type = (info.dtype(), info.struct_name(), info.shape());
+            self.file.write_array(info.name(), shaped_type, |sink| source.copy_array(info.name(), sink))?;
         }
         Ok(())
     }

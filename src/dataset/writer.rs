@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::directory::NewPart;
 use super::typed_writer::TypedWriter;
-use super::{ArraySink, ContentId, Part, Schema, WriteOptions};
+use super::{ArrayInfo, ArraySink, ContentId, Part, Schema, WriteOptions};
 use crate::error::{InFile, err};
 use crate::file::FileSummary;
 use crate::store::{NewFile, Purpose, store_at};
@@ -173,6 +173,15 @@ impl Writer {
         file.publish()
     }
 
+    /// Stores a named array of this name and type, whose bytes `fill` supplies.
+    pub(crate) fn write_array_as(
+        &mut self,
+        info: &ArrayInfo,
+        fill: impl FnOnce(&mut ArraySink<'_>) -> Result<()>,
+    ) -> Result<()> {
+        self.file.write_array(info.name(), (info.dtype(), info.struct_name(), info.shape()), fill)
+    }
+
     /// Stores a named array of the type of `array`, whose bytes `fill` supplies.
     pub(crate) fn write_array_like<S: crate::Space>(
         &mut self,
@@ -186,6 +195,7 @@ impl Writer {
 
 /// Ends the file and syncs it. That can take long, so a cancellation meanwhile still counts.
 fn complete(file: TypedWriter, progress: &Progress) -> Result<(NewFile, FileSummary)> {
+    file.check_codecs_used()?;
     let (mut file, summary) = file.finish()?;
     file.sync()?;
     progress.advance(0).in_file(file.target())?;

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use bytemuck::{Pod, bytes_of_mut, cast_slice_mut};
 
 use super::encoding::Decoder;
+use super::footprint::Footprint;
 use super::layout::{
     ArrayEntry, ContentId, Directory, Header, INDEX_BLOCK_BYTES, MAX_PAGE_ITEMS, Segment, Trailer, check_block,
     check_description, segments_of,
@@ -46,13 +47,24 @@ impl Page {
 }
 
 /// A named array's name and type, known without reading it.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 pub struct ArrayInfo {
     name: String,
     dtype: DType,
     struct_name: Option<Arc<str>>,
     shape: Vec<usize>,
+    footprint: Footprint,
 }
+
+/// Arrays of one name and type are equal, however they are stored.
+impl PartialEq for ArrayInfo {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.name, self.dtype, &self.struct_name, &self.shape)
+            == (&other.name, other.dtype, &other.struct_name, &other.shape)
+    }
+}
+
+impl Eq for ArrayInfo {}
 
 impl ArrayInfo {
     /// The array's name.
@@ -73,6 +85,11 @@ impl ArrayInfo {
     /// The dimensions; empty for a scalar.
     pub fn shape(&self) -> &[usize] {
         &self.shape
+    }
+
+    /// Its codec and its size.
+    pub fn footprint(&self) -> &Footprint {
+        &self.footprint
     }
 
     /// The array of this type over `bytes`.
@@ -260,7 +277,9 @@ impl Index {
             let stored = entry.segment.len();
             let fits = byte_len_of(dtype, &shape).is_ok_and(|needed| needed == stored);
             ensure!(fits, Malformed, "shape {shape:?} of {dtype} does not take {stored} bytes");
-            Ok(ArrayInfo { name: name.to_owned(), dtype, struct_name, shape })
+            let mut footprint = Footprint::default();
+            footprint.add(&entry.segment);
+            Ok(ArrayInfo { name: name.to_owned(), dtype, struct_name, shape, footprint })
         };
         let info = describe().map_err(|error| self.locate(error, position).in_array(name))?;
         Ok(StoredArray { info, segment: entry.segment })

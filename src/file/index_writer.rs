@@ -122,6 +122,10 @@ impl IndexWriter {
         self.arrays.contains_key(name)
     }
 
+    pub(super) fn array_names(&self) -> impl Iterator<Item = &str> {
+        self.arrays.keys().map(String::as_str)
+    }
+
     pub(super) fn add_array(&mut self, name: &str, segment: Segment, encoded_type: Vec<u8>) {
         self.arrays.insert(name.to_owned(), (segment, encoded_type));
     }

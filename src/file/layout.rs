@@ -6,6 +6,7 @@ use std::ops::Range;
 use bytemuck::{Pod, Zeroable};
 
 use crate::batch::Field;
+use crate::codec::{Compression, MOST_RATIO, Stripes};
 use crate::error::{ensure, err};
 use crate::stream::RECORD_ALIGNMENT;
 use crate::sys::DIRECT_ALIGNMENT;
@@ -14,6 +15,9 @@ use crate::{Error, Result};
 const MAGIC: [u8; 8] = *b"\x89RESV\r\n\x1a";
 const END_MAGIC: [u8; 4] = *b"RESV";
 const VERSION: u32 = 1;
+
+/// The required-feature bit of a file whose segments may have a codec.
+const COMPRESSION: u64 = 1;
 
 pub(super) const MIN_ALIGNMENT: usize = 64;
 pub(super) const MAX_ALIGNMENT: usize = 2 << 20;
@@ -100,10 +104,11 @@ pub(super) struct Header {
 impl Header {
     pub(super) const BYTES: usize = size_of::<Self>();
 
-    pub(super) fn new(alignment: usize, block_bytes: usize) -> Self {
+    pub(super) fn new(alignment: usize, block_bytes: usize, may_be_compressed: bool) -> Self {
         let alignment = alignment as u32;
         let block_bytes = block_bytes as u32;
-        let header = Self { magic: MAGIC, version: VERSION, alignment, required_features: 0, block_bytes, checksum: 0 };
+        let required_features = if may_be_compressed { COMPRESSION } else { 0 };
+        let header = Self { magic: MAGIC, version: VERSION, alignment, required_features, block_bytes, checksum: 0 };
         Self { checksum: header.own_checksum(), ..header }
     }
 
@@ -122,12 +127,16 @@ impl Header {
             Unsupported,
             "format version {version} needs a newer resview; this one reads {VERSION}"
         );
-        let feature = required_features.trailing_zeros();
-        ensure!(required_features == 0, Unsupported, "required feature bit {feature} needs a newer resview");
+        let unknown = required_features & !COMPRESSION;
+        ensure!(unknown == 0, Unsupported, "required feature bit {} needs a newer resview", unknown.trailing_zeros());
         let within = |value: u32, low, high| value.is_power_of_two() && (low..=high).contains(&(value as usize));
         ensure!(within(alignment, MIN_ALIGNMENT, MAX_ALIGNMENT), Malformed, "invalid alignment {alignment}");
         ensure!(within(block_bytes, DIRECT_ALIGNMENT, MAX_BLOCK_BYTES), Malformed, "invalid block size {block_bytes}");
         Ok(header)
+    }
+
+    pub(super) fn may_be_compressed(&self) -> bool {
+        self.required_features & COMPRESSION != 0
     }
 
     fn own_checksum(&self) -> u32 {
@@ -194,7 +203,7 @@ pub(super) struct Directory {
 ///
 /// Offsets in the file are `u64`, and are called spans; offsets in the decoded payload are `usize`. Only this module
 /// turns one into the other.
-#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct Segment {
     /// Of the payload, in the file.
@@ -206,13 +215,13 @@ pub(crate) struct Segment {
     /// The zeros and the record word before the payload.
     pub(super) lead_bytes: u32,
     /// Of the lead and of the padding after the payload.
-    pub(super) frame_checksum: u32,
+    pub(super) margin_checksum: u32,
     pub(super) codec: u32,
     pub(super) reserved: u32,
 }
 
 impl Segment {
-    /// Bytes in the payload.
+    /// Bytes in the payload, once it is decoded.
     #[inline]
     pub(crate) fn len(&self) -> usize {
         self.decoded_bytes as usize
@@ -221,6 +230,31 @@ impl Segment {
     #[inline]
     pub(crate) fn is_empty(&self) -> bool {
         self.decoded_bytes == 0
+    }
+
+    #[inline]
+    pub(crate) fn is_compressed(&self) -> bool {
+        self.codec != 0
+    }
+
+    pub(crate) fn codec(&self) -> Compression {
+        Compression::from_number(self.codec).expect("the segment has been checked")
+    }
+
+    /// Bytes in the payload, as it is stored.
+    pub(crate) fn stored_len(&self) -> usize {
+        self.stored_bytes as usize
+    }
+
+    pub(crate) fn stripes(&self) -> Stripes {
+        Stripes { stored_bytes: self.stored_len(), decoded_bytes: self.len() }
+    }
+
+    /// Where a byte of the payload lies in the file: exactly if the segment is plain, and else roughly.
+    #[inline]
+    pub(crate) fn offset_of(&self, byte: usize) -> u64 {
+        let share = || self.stored_bytes as f64 / self.decoded_bytes as f64;
+        self.offset + if self.is_compressed() { (byte as f64 * share()) as u64 } else { byte as u64 }
     }
 
     /// Where the payload lies in the file.
@@ -237,19 +271,30 @@ impl Segment {
     }
 
     /// The payload with its lead and padding.
-    pub(super) fn frame(&self) -> Range<u64> {
+    pub(super) fn with_margins(&self) -> Range<u64> {
         self.offset - u64::from(self.lead_bytes)..self.span().end.next_multiple_of(RECORD_ALIGNMENT as u64)
     }
 
     /// Fails unless the segment lies in a body that ends at `body_end` and has `blocks` blocks.
     pub(super) fn check(&self, header: &Header, body_end: u64, blocks: u64) -> Result<()> {
         let Self { offset, stored_bytes, decoded_bytes, codec, .. } = *self;
-        ensure!(codec == 0, Unsupported, "codec {codec} needs a newer resview");
-        ensure!(
-            stored_bytes == decoded_bytes,
-            Malformed,
-            "{stored_bytes} bytes cannot decode to {decoded_bytes} with no codec"
-        );
+        match Compression::from_number(codec).ok_or_else(|| err!(Unsupported, "codec {codec} needs a newer resview"))? {
+            Compression::None => {
+                ensure!(
+                    stored_bytes == decoded_bytes,
+                    Malformed,
+                    "{stored_bytes} bytes cannot decode to {decoded_bytes} with no codec"
+                );
+            }
+            codec => {
+                ensure!(header.may_be_compressed(), Malformed, "a segment has a codec, and the header allows none");
+                ensure!(
+                    stored_bytes < decoded_bytes && decoded_bytes <= stored_bytes.saturating_mul(MOST_RATIO),
+                    Malformed,
+                    "{stored_bytes} bytes of {codec} cannot decode to {decoded_bytes}"
+                );
+            }
+        }
         if stored_bytes == 0 {
             ensure!(offset == 0 && self.lead_bytes == 0, Malformed, "an empty segment claims a place in the file");
             return Ok(());

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 
+use super::heads::HeadCache;
 use super::index::{Index, Page, StoredArray};
 use super::layout::ContentId;
 use super::mapped::MappedFile;
@@ -23,6 +24,7 @@ pub(crate) struct ReadContext {
     store: Arc<dyn Store>,
     /// Counts epochs and their like. What was verified in a private mapping holds for one of them.
     pass: AtomicU64,
+    pub(super) heads: HeadCache,
 }
 
 impl ReadContext {
@@ -34,7 +36,7 @@ impl ReadContext {
             // Nothing can be mapped, and only checksums keep a disk cache right.
             options = options.io(IoMode::Read).checksums(true);
         }
-        Ok(Arc::new(Self { options, store, pass: AtomicU64::new(0) }))
+        Ok(Arc::new(Self { options, store, pass: AtomicU64::new(0), heads: HeadCache::new() }))
     }
 
     pub(crate) fn is_remote(&self) -> bool {
@@ -106,6 +108,11 @@ impl DataFile {
     /// Bytes under one checksum: a power of two, and a multiple of 4 KiB.
     pub(crate) fn block_bytes(&self) -> usize {
         self.index.header.block_bytes as usize
+    }
+
+    /// Whether its writer was asked to compress anything.
+    pub(crate) fn may_be_compressed(&self) -> bool {
+        self.index.header.may_be_compressed()
     }
 
     pub(crate) fn metadata(&self) -> Result<Metadata> {

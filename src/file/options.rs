@@ -1,7 +1,10 @@
 //! Choices for opening and for writing.
 
+use std::collections::BTreeMap;
+
 use super::layout::{MAX_ALIGNMENT, MIN_ALIGNMENT};
-use crate::error::ensure;
+use crate::codec::Compression;
+use crate::error::{ensure, err};
 use crate::store::{IoMode, StorageOptions};
 use crate::{Progress, Result};
 
@@ -45,19 +48,66 @@ impl OpenOptions {
     }
 }
 
+/// The codec of each column and named array.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Codecs {
+    usual: Option<Compression>,
+    by_name: BTreeMap<String, Compression>,
+}
+
+impl Codecs {
+    pub(super) fn of(&self, name: &str) -> Compression {
+        with_prefixes(name).find_map(|name| self.by_name.get(name).copied()).or(self.usual).unwrap_or_default()
+    }
+
+    fn all(&self) -> impl Iterator<Item = Compression> {
+        self.by_name.values().copied().chain(self.usual)
+    }
+
+    /// Whether any was asked for, even [`Compression::None`].
+    pub(crate) fn are_chosen(&self) -> bool {
+        self.all().next().is_some()
+    }
+
+    pub(crate) fn compress_any(&self) -> bool {
+        self.all().any(|codec| codec != Compression::None)
+    }
+
+    /// Fails if a codec was chosen for a name that stands for none of these.
+    pub(crate) fn check_used<'a>(&self, names: impl Iterator<Item = &'a str>) -> Result<()> {
+        let mut unused = self.by_name.clone();
+        names.flat_map(with_prefixes).for_each(|name| _ = unused.remove(name));
+        unused.keys().try_for_each(|name| {
+            Err(err!(UnknownName, "a compression is given for {name:?}, but no column or array has that name"))
+        })
+    }
+}
+
+/// `a.b.c`, `a.b` and `a`.
+fn with_prefixes(name: &str) -> impl Iterator<Item = &str> {
+    std::iter::successors(Some(name), |name| name.rsplit_once('.').map(|(prefix, _)| prefix))
+}
+
 /// How to write a dataset.
 #[derive(Clone, Debug)]
 pub struct WriteOptions {
     /// `None` leaves it to the number of columns.
     pub(crate) page_bytes: Option<usize>,
     pub(crate) alignment: usize,
+    pub(crate) codecs: Codecs,
     pub(crate) progress: Progress,
     pub(crate) storage: StorageOptions,
 }
 
 impl Default for WriteOptions {
     fn default() -> Self {
-        Self { page_bytes: None, alignment: MIN_ALIGNMENT, progress: Progress::new(), storage: StorageOptions::new() }
+        Self {
+            page_bytes: None,
+            alignment: MIN_ALIGNMENT,
+            codecs: Codecs::default(),
+            progress: Progress::new(),
+            storage: StorageOptions::new(),
+        }
     }
 }
 
@@ -83,7 +133,23 @@ impl WriteOptions {
         Self { alignment, ..self }
     }
 
-    /// Counts the payload bytes written, and can cancel.
+    /// The codec of every column and named array. A buffer that would shrink by under 5% is stored plain. Default:
+    /// [`Compression::None`].
+    #[must_use]
+    pub fn compression(mut self, compression: Compression) -> Self {
+        self.codecs.usual = Some(compression);
+        self
+    }
+
+    /// The codec of one column or named array, and of those whose names continue this one after a dot, such as a
+    /// struct's fields. Finishing the file fails if there is none.
+    #[must_use]
+    pub fn compression_of(mut self, name: impl Into<String>, compression: Compression) -> Self {
+        self.codecs.by_name.insert(name.into(), compression);
+        self
+    }
+
+    /// Counts the payload bytes written, before any compression, and can cancel.
     #[must_use]
     pub fn progress(self, progress: &Progress) -> Self {
         Self { progress: progress.clone(), ..self }
@@ -103,6 +169,6 @@ impl WriteOptions {
             InvalidArgument,
             "alignment {alignment} is not a power of two from {MIN_ALIGNMENT} to {MAX_ALIGNMENT}"
         );
-        Ok(())
+        self.codecs.all().try_for_each(Compression::check_built)
     }
 }

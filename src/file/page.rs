@@ -1,9 +1,9 @@
 //! The segments of a page's columns.
 
+use super::blocks::Owner;
 use super::index::Page;
 use super::layout::{MAX_PAGE_ITEMS, Segment, segments_of};
 use super::open::DataFile;
-use super::segments::Owner;
 use crate::Result;
 use crate::batch::{Field, Schema};
 use crate::error::{InFile, err};

@@ -6,13 +6,15 @@ use std::sync::{Arc, Mutex};
 
 use xxhash_rust::xxh3::Xxh3;
 
+use super::blocks::{Origin, Owner, Request};
 use super::index::{Index, StoredArray};
 use super::layout::{ContentId, Header, INDEX_BLOCK_BYTES, Segment, checksum_mismatch};
 use super::open::{DataFile, ReadContext};
 use super::options::OpenOptions;
 use super::page::{ColumnSegments, StoredColumn};
-use super::segments::{IO_THREADS, Origin, Owner, Request, SegmentReader, THREAD_BYTES};
+use super::segments::{IO_THREADS, SegmentReader, THREAD_BYTES};
 use crate::batch::check_offsets;
+use crate::codec::{Vectors, decode_payload};
 use crate::error::{InFile, ensure, err};
 use crate::parallel::{cores, for_each};
 use crate::resource::Pool;
@@ -131,15 +133,17 @@ impl Check<'_> {
             stored.extend(segments.iter().filter(|segment| !segment.is_empty()).map(|segment| (owner, *segment)));
         }
         stored.sort_unstable_by_key(|(_, segment)| segment.offset);
-        let start = stored.first().map_or(0, |(_, segment)| segment.frame().start);
-        let end = stored.last().map_or(0, |(_, segment)| segment.frame().end);
-        if !stored.windows(2).all(|pair| pair[0].1.frame().end == pair[1].1.frame().start) {
+        let start = stored.first().map_or(0, |(_, segment)| segment.with_margins().start);
+        let end = stored.last().map_or(0, |(_, segment)| segment.with_margins().end);
+        if !stored.windows(2).all(|pair| pair[0].1.with_margins().end == pair[1].1.with_margins().start) {
             return Err(err!(Malformed, "the page's segments are not contiguous").in_page(number).at_byte(start));
         }
-        let _turn = (end - start > 2 * THREAD_BYTES as u64).then(|| self.large_page.lock());
+        let bytes = stored.iter().map(|(_, segment)| segment.len()).fold(0, usize::saturating_add);
+        let _turn = (bytes > 2 * THREAD_BYTES).then(|| self.large_page.lock());
         let copy = self.copy(&stored, start..end)?;
         columns().try_for_each(|column| {
-            check_column(column, &copy).map_err(|error| error.in_column(column.field.name()).in_page(number))
+            check_column(column, &copy, &self.pool)
+                .map_err(|error| error.in_column(column.field.name()).in_page(number))
         })
     }
 
@@ -150,16 +154,32 @@ impl Check<'_> {
         }
         let copy = |span: Range<u64>| self.copy(&[(Owner::Array(info.name()), *segment)], span);
         let bytes_in = |span: Range<u64>| copy(span.clone()).map(|copy| copy.bytes(span));
-        let frame = segment.frame();
+        let whole = segment.with_margins();
         let span = segment.span();
-        check_frame(segment, info.dtype(), &bytes_in(frame.start..span.start)?, &bytes_in(span.end..frame.end)?)?;
+        check_margins(segment, info.dtype(), &bytes_in(whole.start..span.start)?, &bytes_in(span.end..whole.end)?)?;
+        if segment.is_compressed() {
+            return self.decode_array(Owner::Array(info.name()), *segment);
+        }
         for_each(segment.len().div_ceil(THREAD_BYTES), self.threads, |part| {
             let start = span.start + (part * THREAD_BYTES) as u64;
             copy(start..span.end.min(start + THREAD_BYTES as u64)).map(drop)
         })
     }
 
-    /// Reads a span that some segments' frames, in order, cover exactly or contain.
+    /// Whole stripes are read afresh, and with their table they are all of the payload.
+    fn decode_array(&self, owner: Owner<'_>, segment: Segment) -> Result<()> {
+        for_each(segment.len().div_ceil(THREAD_BYTES), self.threads, |part| {
+            let start = part * THREAD_BYTES;
+            let end = segment.len().min(start + THREAD_BYTES);
+            let offset_of = |byte| if byte == segment.len() { segment.span().end } else { segment.offset_of(byte) };
+            self.count(offset_of(end).saturating_sub(offset_of(start)))?;
+            let mut bytes = RefResourceViewMut::new(self.pool.take(end - start)?)?;
+            let request = Request { owner, segment, from: Origin::Payload(start), target: &mut bytes };
+            SegmentReader::new(self.file, Reuse::Once, &self.pool).strict().read(vec![request]).map(drop)
+        })
+    }
+
+    /// Reads a span that some segments with their margins, in order, cover exactly or contain.
     fn copy(&self, segments: &[(Owner<'_>, Segment)], span: Range<u64>) -> Result<Copy> {
         self.count(span.end - span.start)?;
         // The bytes lie in memory as they do in the file, so that they can be read directly.
@@ -169,14 +189,14 @@ impl Check<'_> {
         let mut rest = &mut bytes[(span.start - start) as usize..len];
         let mut requests = Vec::new();
         for &(owner, segment) in segments {
-            let frame = segment.frame();
+            let whole = segment.with_margins();
             let payload = segment.span();
-            for part in [frame.start..payload.start, payload.clone(), payload.end..frame.end] {
+            for part in [whole.start..payload.start, payload.clone(), payload.end..whole.end] {
                 let first = part.start.max(span.start);
                 let len = part.end.min(span.end).saturating_sub(first) as usize;
                 let from = match payload.contains(&first) {
-                    true => Origin::Payload((first - payload.start) as usize),
-                    false => Origin::Frame(first),
+                    true => Origin::Stored((first - payload.start) as usize),
+                    false => Origin::Margin(first),
                 };
                 requests.extend(rest.split_off_mut(..len).map(|target| Request { owner, segment, from, target }));
             }
@@ -195,15 +215,20 @@ impl Check<'_> {
     }
 }
 
-fn check_column(column: ColumnSegments<'_>, copy: &Copy) -> Result<()> {
+fn check_column(column: ColumnSegments<'_>, copy: &Copy, pool: &Pool) -> Result<()> {
     let payload = |segment: &Segment, dtype| -> Result<RefResourceView<u8>> {
         if segment.is_empty() {
             return Ok(RefResourceView::default());
         }
-        let frame = segment.frame();
+        let whole = segment.with_margins();
         let span = segment.span();
-        check_frame(segment, dtype, &copy.bytes(frame.start..span.start), &copy.bytes(span.end..frame.end))?;
-        Ok(copy.bytes(span))
+        check_margins(segment, dtype, &copy.bytes(whole.start..span.start), &copy.bytes(span.end..whole.end))?;
+        if !segment.is_compressed() {
+            return Ok(copy.bytes(span));
+        }
+        let mut decoded = RefResourceViewMut::new(pool.take(segment.len())?)?;
+        let outcome = decode_payload(segment.codec(), &copy.bytes(span), Vectors::best(), &mut decoded);
+        outcome.map(|()| decoded.freeze()).map_err(|error| error.at_byte(segment.offset))
     };
     let field = column.field;
     let mut innermost = RefResourceView::default();
@@ -223,14 +248,15 @@ fn check_column(column: ColumnSegments<'_>, copy: &Copy) -> Result<()> {
     meant.map_err(|error| err!(Malformed, "{error}").at_byte(values.offset))
 }
 
-fn check_frame(segment: &Segment, dtype: DType, lead: &[u8], padding: &[u8]) -> Result<()> {
-    let start = segment.frame().start;
-    if crc32fast::hash(&[lead, padding].concat()) != segment.frame_checksum {
+fn check_margins(segment: &Segment, dtype: DType, lead: &[u8], padding: &[u8]) -> Result<()> {
+    let start = segment.with_margins().start;
+    if crc32fast::hash(&[lead, padding].concat()) != segment.margin_checksum {
         let in_padding = padding.iter().any(|&byte| byte != 0);
         return Err(checksum_mismatch(if in_padding { segment.span().end } else { start }));
     }
     let matches = || {
-        let word = record_word(segment.len() / dtype.size(), dtype.tag())?;
+        let dtype = if segment.is_compressed() { DType::U8 } else { dtype };
+        let word = record_word(segment.stored_len() / dtype.size(), dtype.tag())?;
         ensure!(
             lead[lead.len() - RECORD_ALIGNMENT..] == word,
             Malformed,

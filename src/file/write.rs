@@ -1,18 +1,20 @@
 //! Writing one file: batches become pages, and the index follows them.
 
+use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 
 use bytemuck::cast_slice;
 
-use super::body::{ArraySink, Body};
+use super::body::{ArraySink, Body, Payload};
 use super::encoding::Encoder;
 use super::index_writer::IndexWriter;
 use super::layout::{ContentId, MAX_PAGE_ITEMS, check_description};
-use super::options::WriteOptions;
+use super::options::{Codecs, WriteOptions};
 use super::page_cutter::PageCutter;
 use crate::batch::ColumnBuilder;
 use crate::batch::schema::{check_name, masked_levels};
 use crate::batch::{Field, Metadata, Schema};
+use crate::codec::Compression;
 use crate::error::{InFile, ensure, err};
 use crate::store::NewFile;
 use crate::view::byte_len_of;
@@ -28,6 +30,7 @@ pub(crate) struct FileWriter {
     metadata: Metadata,
     /// Of the metadata, once encoded.
     metadata_bytes: usize,
+    codecs: Codecs,
     cutter: PageCutter,
     /// The rows of the open page; empty until some have to wait for the next batch.
     waiting: Vec<ColumnBuilder>,
@@ -52,6 +55,7 @@ impl FileWriter {
             schema: None,
             metadata: Metadata::new(),
             metadata_bytes: size_of::<u32>(),
+            codecs: options.codecs.clone(),
             cutter: PageCutter::new(options.page_bytes),
             waiting: Vec::new(),
             failed: false,
@@ -113,10 +117,17 @@ impl FileWriter {
         encoded_type.shaped_type(dtype, struct_name, shape);
         self.guarded(|writer| {
             writer.start_body()?;
-            let segment = writer.body.stream_segment(dtype, len, fill).map_err(|error| error.in_array(name))?;
+            let codec = writer.codecs.of(name);
+            let segment = writer.body.stream_segment(codec, dtype, len, fill).map_err(|error| error.in_array(name))?;
             writer.index.add_array(name, segment, encoded_type.0);
             Ok(())
         })
+    }
+
+    /// Fails if a codec was chosen for a column or an array that has not come.
+    pub(crate) fn check_codecs_used(&self) -> Result<()> {
+        let columns = self.schema.iter().flat_map(Schema::fields).map(Field::name);
+        self.codecs.check_used(columns.chain(self.index.array_names())).in_file(&self.path)
     }
 
     /// Completes the file, which the caller then publishes.
@@ -164,8 +175,9 @@ impl FileWriter {
             let cut = self.cutter.take(columns, next..rows);
             next = cut.rows.end;
             if cut.starts_page && cut.ends_page {
-                columns.iter().try_for_each(|column| self.write_column(&column.slice(cut.rows.clone())?))?;
-                self.index.end_page(cut.rows.len())?;
+                let page: Vec<_> =
+                    columns.iter().map(|column| column.slice(cut.rows.clone())).collect::<Result<_>>()?;
+                self.write_page(&page, cut.rows.len(), add_column)?;
                 continue;
             }
             if self.waiting.is_empty() {
@@ -181,53 +193,31 @@ impl FileWriter {
         Ok(())
     }
 
-    fn write_column(&mut self, column: &Column) -> Result<()> {
-        for level in 0..=column.depth() {
-            self.write_mask(column.validity(level).map(|present| &present[..]))?;
-            if let Some(offsets) = column.offsets().get(level) {
-                self.write_segment(DType::U64, cast_slice(offsets))?;
-            }
-        }
-        self.write_values(column.values().dtype(), column.values().bytes(), column.items_at(column.depth()))
-    }
-
     fn write_waiting_page(&mut self) -> Result<()> {
         let mut waiting = std::mem::take(&mut self.waiting);
-        let rows = waiting[0].items_at(0);
-        for builder in &mut waiting {
-            let depth = builder.depth();
-            for level in 0..=depth {
-                self.write_mask(builder.validity(level))?;
-                if level < depth {
-                    self.write_segment(DType::U64, cast_slice(builder.offsets(level)))?;
-                }
-            }
-            self.write_values(builder.dtype(), builder.value_bytes(), builder.items_at(depth))?;
-            builder.clear();
-        }
+        waiting.iter_mut().for_each(ColumnBuilder::complete_masks);
+        self.write_page(&waiting, waiting[0].items_at(0), add_builder)?;
+        waiting.iter_mut().for_each(ColumnBuilder::clear);
         self.waiting = waiting;
-        self.index.end_page(rows)
+        Ok(())
     }
 
-    /// Stores only 0 and 1, and nothing if no item is missing, so that equal masks give equal files.
-    fn write_mask(&mut self, present: Option<&[Bool]>) -> Result<()> {
-        let present = present.filter(|present| present.contains(&Bool::FALSE)).unwrap_or_default();
-        self.write_segment(DType::Bool, &present.iter().map(|flag| u8::from(flag.get())).collect::<Vec<u8>>())
-    }
-
-    fn write_values(&mut self, dtype: DType, bytes: &[u8], items: usize) -> Result<()> {
-        ensure!(
-            !bytes.is_empty() || items <= MAX_PAGE_ITEMS,
-            Limit,
-            "a page holds at most {MAX_PAGE_ITEMS} items of no size"
-        );
-        self.write_segment(dtype, bytes)
-    }
-
-    fn write_segment(&mut self, dtype: DType, payload: &[u8]) -> Result<()> {
+    /// `columns` are in schema order, and `add` lists the buffers of each.
+    fn write_page<'a, C>(
+        &mut self,
+        columns: &'a [C],
+        rows: usize,
+        add: impl Fn(&mut Buffers<'a>, &'a C) -> Result<()>,
+    ) -> Result<()> {
         self.start_body()?;
-        let segment = self.body.write_segment(dtype, payload)?;
-        self.index.add_segment(segment)
+        let mut buffers = Buffers { codec: Compression::None, payloads: Vec::new() };
+        for (column, field) in columns.iter().zip(self.schema.iter().flat_map(Schema::fields)) {
+            buffers.codec = self.codecs.of(field.name());
+            add(&mut buffers, column)?;
+        }
+        let segments = self.body.write_segments(&buffers.payloads)?;
+        segments.into_iter().try_for_each(|segment| self.index.add_segment(segment))?;
+        self.index.end_page(rows)
     }
 
     /// The header waits for the first segment, so that the rows up to then can choose the block size.
@@ -242,6 +232,56 @@ impl FileWriter {
     pub(crate) fn path(&self) -> &Path {
         &self.path
     }
+}
+
+/// The buffers of a page, as they are listed column by column.
+struct Buffers<'a> {
+    /// Of the present column.
+    codec: Compression,
+    payloads: Vec<Payload<'a>>,
+}
+
+impl<'a> Buffers<'a> {
+    fn add(&mut self, dtype: DType, bytes: impl Into<Cow<'a, [u8]>>) {
+        self.payloads.push(Payload { codec: self.codec, dtype, bytes: bytes.into() });
+    }
+
+    /// Stores only 0 and 1, and nothing if no item is missing, so that equal masks give equal files.
+    fn add_mask(&mut self, present: Option<&[Bool]>) {
+        let present = present.filter(|present| present.contains(&Bool::FALSE)).unwrap_or_default();
+        self.add(DType::Bool, present.iter().map(|flag| u8::from(flag.get())).collect::<Vec<u8>>());
+    }
+
+    fn add_values(&mut self, dtype: DType, bytes: &'a [u8], items: usize) -> Result<()> {
+        ensure!(
+            !bytes.is_empty() || items <= MAX_PAGE_ITEMS,
+            Limit,
+            "a page holds at most {MAX_PAGE_ITEMS} items of no size"
+        );
+        self.add(dtype, bytes);
+        Ok(())
+    }
+}
+
+fn add_column<'a>(buffers: &mut Buffers<'a>, column: &'a Column) -> Result<()> {
+    for level in 0..=column.depth() {
+        buffers.add_mask(column.validity(level).map(|present| &present[..]));
+        if let Some(offsets) = column.offsets().get(level) {
+            buffers.add(DType::U64, cast_slice::<u64, u8>(offsets));
+        }
+    }
+    buffers.add_values(column.values().dtype(), column.values().bytes(), column.items_at(column.depth()))
+}
+
+fn add_builder<'a>(buffers: &mut Buffers<'a>, builder: &'a ColumnBuilder) -> Result<()> {
+    let depth = builder.depth();
+    for level in 0..=depth {
+        buffers.add_mask(builder.complete_mask(level));
+        if level < depth {
+            buffers.add(DType::U64, cast_slice::<u64, u8>(builder.offsets(level)));
+        }
+    }
+    buffers.add_values(builder.dtype(), builder.value_bytes(), builder.items_at(depth))
 }
 
 /// Refuses a schema that the index cannot hold before its rows are written, not after.

@@ -104,7 +104,10 @@ pub(super) fn refuse_lookalikes(head: &[u8]) -> Result<()> {
         (b"\x89HDF", "an HDF5 file, which cannot be imported"),
         (b"FEA1", "Feather version 1; write it again as version 2"),
         (b"<!DOCTYPE html", "a web page; the download may have failed"),
-        (DATASET_SIGNATURE, "a resview dataset already"),
+        (
+            DATASET_SIGNATURE,
+            "a resview dataset already; to store it with another codec, import it alone with --compression",
+        ),
     ];
     let found = known.into_iter().find(|(signature, _)| head.starts_with(signature));
     ensure!(found.is_none(), Unsupported, "this is {}", found.unwrap_or_default().1);

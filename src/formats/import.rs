@@ -9,7 +9,7 @@ use super::notices::Notices;
 use super::samples::files::FilesImporter;
 use super::sink::Sink;
 use super::source::extension_of;
-use super::{Format, ImportOptions, arrays};
+use super::{Format, ImportOptions, arrays, recompress};
 use crate::dataset::{Cache, OpenOptions};
 use crate::disk::is_url;
 use crate::error::{InFile, ensure, err};
@@ -61,6 +61,8 @@ impl Imported {
 /// `data/**/*.parquet`. Folders named `key=value` become columns. The output may be a URL, and so may a source of
 /// Parquet, text or WebDataset.
 ///
+/// With a [compression](crate::dataset::WriteOptions::compression), the only source may be a dataset, which is copied.
+///
 /// Rows keep the order of the sources; within a directory that is by name, with numbers in numeric order. The import
 /// streams in bounded memory on several threads, and publishes nothing unless it succeeds.
 pub fn import(
@@ -74,6 +76,12 @@ pub fn import(
 
 fn import_paths(paths: &[PathBuf], output: &Path, options: &ImportOptions) -> Result<Imported> {
     let store = store_at(output, &options.storage, Purpose::cancelled_by(&options.progress))?;
+    if let Some(source) = recompress::source_of(paths, options) {
+        refuse_to_replace(output, paths)?;
+        refuse_foreign_output(&*store, output).in_file(output)?;
+        let (dataset, was_skipped) = recompress::recompress(source, output, options)?;
+        return Ok(Imported { dataset, notices: Vec::new(), was_skipped });
+    }
     let mut notices = Notices::default();
     let found = discover(paths, options, &mut notices)?;
     options.check(found.format)?;

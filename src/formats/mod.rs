@@ -37,6 +37,7 @@ mod options;
 mod partitions;
 mod pipeline;
 mod plan;
+mod recompress;
 mod remote;
 mod reshape;
 mod samples;

@@ -318,17 +318,27 @@ impl ImportOptions {
     }
 
     /// Everything that bears on the result, so that a finished import is recognised.
-    pub(super) fn cache_key(&self, format: Format) -> String {
-        let settings = Self {
+    pub(super) fn cache_key(&self, format: impl std::fmt::Display) -> String {
+        let settings = self.for_reading();
+        let (version, WriteOptions { page_bytes, alignment, codecs, .. }) = (env!("CARGO_PKG_VERSION"), &self.write);
+        let codecs = if codecs.compress_any() { format!(" {codecs:?}") } else { String::new() };
+        let digest = xxhash_rust::xxh3::xxh3_128(format!("{settings:?} {page_bytes:?} {alignment}{codecs}").as_bytes());
+        format!("import {format} {version} {RESULT_REVISION} {digest:032x}")
+    }
+
+    /// Whether no option says how to read or change the sources.
+    pub(super) fn leave_rows_alone(&self) -> bool {
+        format!("{:?}", self.for_reading()) == format!("{:?}", Self::new())
+    }
+
+    fn for_reading(&self) -> Self {
+        Self {
             force: false,
             write: WriteOptions::new(),
             storage: StorageOptions::new(),
             progress: Progress::new(),
             ..self.clone()
-        };
-        let (version, WriteOptions { page_bytes, alignment, .. }) = (env!("CARGO_PKG_VERSION"), &self.write);
-        let digest = xxhash_rust::xxh3::xxh3_128(format!("{settings:?} {page_bytes:?} {alignment}").as_bytes());
-        format!("import {format} {version} {RESULT_REVISION} {digest:032x}")
+        }
     }
 
     /// What counts a survey of text, and how many chunks it reads: the first alone for a guess.

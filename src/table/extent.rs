@@ -63,9 +63,9 @@ pub(crate) struct StoredExtent<'a> {
 }
 
 impl StoredExtent<'_> {
-    /// Where it starts in its file.
+    /// Where it starts in its file: exactly if the segment is plain, and else roughly.
     pub(crate) fn offset(&self) -> u64 {
-        self.segment.span().start + self.range.start as u64
+        self.segment.offset_of(self.range.start)
     }
 }
 

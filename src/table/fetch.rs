@@ -1,10 +1,10 @@
 //! The one way from extents to bytes in a buffer.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use super::extent::{Extent, StoredExtent, bytes_in};
 use crate::compute::join;
-use crate::file::{MappedFile, Origin, ReadContext, Request, SegmentReader, THREAD_BYTES, Tally};
+use crate::file::{MappedFile, Origin, ReadContext, Request, SegmentReader, Stripe, THREAD_BYTES, Tally};
 use crate::parallel::for_each;
 use crate::resource::Pool;
 use crate::store::{Look, Reuse};
@@ -136,6 +136,20 @@ impl<'a> Fetch<'a> {
         self.advance(view.as_ref().map_or(0, RefResourceView::len)).map(|()| view)
     }
 
+    /// A stripe of an extent's segment, which is compressed.
+    pub(crate) fn stripe(&self, stored: &StoredExtent<'_>, number: usize) -> Result<Arc<Stripe>> {
+        let file = stored.files.get(stored.file)?;
+        SegmentReader::new(&file, self.reuse, self.scratch).stripe(stored.owner, &stored.segment, number)
+    }
+
+    /// Fills `target` with verified bytes of an extent's payload as it is stored, from `start` on.
+    pub(crate) fn copy_undecoded(&mut self, stored: &StoredExtent<'_>, start: usize, target: &mut [u8]) -> Result<()> {
+        let file = stored.files.get(stored.file)?;
+        let request = Request { owner: stored.owner, segment: stored.segment, from: Origin::Stored(start), target };
+        self.tally += SegmentReader::new(&file, self.reuse, self.scratch).read(vec![request])?;
+        Ok(())
+    }
+
     /// Fills each target with its extents, which are exactly as long. Reads are joined across the targets.
     pub(crate) fn copy<'c, 'e: 'c>(
         &mut self,
@@ -206,7 +220,7 @@ fn share_out<'c>(mut reads: Vec<(&'c StoredExtent<'c>, &'c mut [u8])>) -> Vec<Re
     let mut last_end = 0;
     for (stored, mut rest) in reads {
         let mut seek = (stored.offset().saturating_sub(last_end) as usize).min(SEEK_BYTES);
-        last_end = stored.offset() + rest.len() as u64;
+        last_end = stored.segment.offset_of(stored.range.end);
         while !rest.is_empty() {
             let start = stored.range.end - rest.len();
             let len = rest.len().min(THREAD_BYTES - start % THREAD_BYTES);

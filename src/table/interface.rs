@@ -75,7 +75,7 @@ pub(crate) trait Table: Debug + Send + Sync {
         None
     }
 
-    /// Whether [`Access::Scatter`](super::Access::Scatter) finds mappings, as far as a look at one file tells.
+    /// Whether [`Access::Scatter`](super::Access::Scatter) finds plain rows in mappings, as far as one page tells.
     fn can_scatter(&self) -> Result<bool> {
         let mut used = self.sources().iter().filter(|source| source.rows() > 0);
         used.try_fold(self.rows() > 0, |all, source| Ok(all && source.can_scatter()?))
@@ -193,6 +193,8 @@ pub(crate) struct PageRest {
     pub(crate) end: u64,
     /// What the chosen columns of the whole page take.
     pub(crate) bytes: usize,
+    /// Those of them that have to be decoded, and so are copies in any mode.
+    pub(crate) compressed_bytes: usize,
     pub(crate) file: Arc<DataFile>,
     pub(crate) number: u64,
     /// From the first of those bytes in the file to the last.

@@ -4,12 +4,12 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
-use super::extent::Extent;
+use super::extent::{Extent, FileSet, StoredExtent};
 use super::fetch::Fetch;
 use super::pages::Pages;
 use super::ruler::Ruler;
 use super::walk::{ColumnLayout, Place, Span, outside};
-use crate::file::{MappedFile, Segment, SegmentReader};
+use crate::file::{MappedFile, Owner, Segment, SegmentReader};
 use crate::parallel::get_or_try;
 use crate::resource::list_for;
 use crate::{Error, Result};
@@ -36,6 +36,8 @@ struct FilePages {
 #[derive(Debug)]
 pub(super) struct MappedPage {
     file: Arc<MappedFile>,
+    /// With the number of its file among them, for segments that have to be decoded.
+    files: (Arc<dyn FileSet>, usize),
     number: u64,
     /// For each buffer, with where its checksums start.
     segments: Box<[(Segment, usize)]>,
@@ -117,11 +119,19 @@ impl MappedPage {
         let mut checksums = Vec::new();
         let with_checksums = |segment: Segment| {
             let start = checksums.len();
-            SegmentReader::checksums(&file, &segment, 0..segment.len(), &mut checksums).map(|()| (segment, start))
+            let mapped_bytes = if segment.is_compressed() { 0 } else { segment.len() };
+            SegmentReader::checksums(&file, &segment, 0..mapped_bytes, &mut checksums).map(|()| (segment, start))
         };
         let segments = pages.open(file_number, &file, &file.page(number)?)?.segments;
         let segments = segments.into_iter().map(with_checksums).collect::<Result<_>>()?;
-        Ok(Self { file: Arc::clone(mapped), number, segments, checksums: checksums.into() })
+        let files = (Arc::clone(&pages.files), file_number);
+        Ok(Self { file: Arc::clone(mapped), files, number, segments, checksums: checksums.into() })
+    }
+
+    #[cold]
+    fn stored<'a>(&'a self, column: &'a ColumnLayout, segment: Segment, range: Range<usize>) -> Extent<'a> {
+        let owner = Owner::Column { name: column.field.name(), page: self.number };
+        Extent::Stored(Box::new(StoredExtent { files: &*self.files.0, file: self.files.1, owner, segment, range }))
     }
 }
 
@@ -132,10 +142,13 @@ impl<'a> Place<'a> for &'a MappedPage {
     }
 
     #[inline(always)]
-    fn extent(self, _column: &'a ColumnLayout, buffer: usize, range: Range<usize>) -> Result<Extent<'a>> {
+    fn extent(self, column: &'a ColumnLayout, buffer: usize, range: Range<usize>) -> Result<Extent<'a>> {
         let (segment, first_checksum) = &self.segments[buffer];
         if range.end > segment.len() {
             return Err(self.name_in(buffer, outside(&range)));
+        }
+        if segment.is_compressed() {
+            return Ok(self.stored(column, *segment, range));
         }
         let bytes = self.file.bytes(segment, &self.checksums[*first_checksum..], range);
         bytes.map(Extent::Held).map_err(|error| self.name_in(buffer, error))

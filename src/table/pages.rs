@@ -132,6 +132,13 @@ impl Pages {
     }
 }
 
+impl OpenPage<'_> {
+    /// What its compressed segments decode to.
+    pub(super) fn compressed_bytes(&self) -> usize {
+        self.segments.iter().filter(|segment| segment.is_compressed()).map(Segment::len).fold(0, usize::saturating_add)
+    }
+}
+
 impl<'a> Place<'a> for &OpenPage<'a> {
     fn has_mask(self, buffer: usize) -> bool {
         !self.segments[buffer].is_empty()

@@ -202,11 +202,13 @@ impl Table for Stored {
 
     fn page_at(&self, row: u64) -> Result<Option<PageRest>> {
         let (number, file, page) = self.pages.find(row)?;
-        let OpenPage { rows, segments, .. } = self.pages.open(number, &file, &page)?;
+        let open = self.pages.open(number, &file, &page)?;
+        let compressed_bytes = open.compressed_bytes();
+        let OpenPage { rows, segments, .. } = open;
         let spans = || segments.iter().filter(|segment| !segment.is_empty()).map(|segment| segment.span());
         let span = spans().map(|span| span.start).min().unwrap_or(0)..spans().map(|span| span.end).max().unwrap_or(0);
         let bytes = segments.iter().map(|segment| segment.len().next_multiple_of(MallocResource::ALIGNMENT)).sum();
-        Ok(Some(PageRest { end: rows.end, bytes, file, number: page.number, span }))
+        Ok(Some(PageRest { end: rows.end, bytes, compressed_bytes, file, number: page.number, span }))
     }
 
     fn stored_items(&self, progress: &Progress) -> Result<Option<Arc<dyn Table>>> {
@@ -215,7 +217,12 @@ impl Table for Stored {
 
     fn can_scatter(&self) -> Result<bool> {
         let has_room = get_or_make(&self.mapped, || MappedPages::new(&self.pages)).is_some();
-        Ok(has_room && self.rows() > 0 && self.pages.find(0)?.1.mapped().is_some())
+        if !has_room || self.rows() == 0 {
+            return Ok(false);
+        }
+        let (number, file, page) = self.pages.find(0)?;
+        let is_plain = !file.may_be_compressed() || self.pages.open(number, &file, &page)?.compressed_bytes() == 0;
+        Ok(is_plain && file.mapped().is_some())
     }
 
     fn is_remote(&self) -> bool {

@@ -114,17 +114,17 @@ impl<'a> Upload<'a> {
             if load.is_empty() {
                 return Ok(());
             }
-            if !self.send(&mut load, pins, &mut dock)? {
-                self.send(&mut load, None, &mut dock)?;
+            if !self.send(&mut load, pins, false, &mut dock)? {
+                self.send(&mut load, None, true, &mut dock)?;
             }
             self.options.progress.advance(bytes as u64)?;
         }
     }
 
-    fn send(&self, load: &mut [Parcel<'a>], pins: Option<&Pins>, dock: &mut Dock) -> Result<bool> {
+    fn send(&self, load: &mut [Parcel<'a>], pins: Option<&Pins>, is_retry: bool, dock: &mut Dock) -> Result<bool> {
         let staging = transfer_pool(self.bus.device());
         let mut fetch = Fetch::new(Access::Copy, Reuse::Once, self.scratch);
-        let mut freight = Freight::new(dock, self.routes);
+        let mut freight = Freight::new(dock, self.routes).decoding_on_host(is_retry);
         for parcel in load {
             freight.send(pins, parcel.extents.clone(), DeviceSliceMut::from(&mut parcel.to), &staging, &mut fetch)?;
         }

@@ -210,11 +210,10 @@ impl Pins {
         }
     }
 
-    /// Pins what lies under an extent now, as far as it is cached, and says whether that was all of it.
-    pub(super) fn pin_under(&self, stored: &StoredExtent<'_>) -> Result<bool> {
+    /// Pins a span of an extent's file now, as far as it is cached, and says whether that was all of it.
+    pub(super) fn pin_under(&self, stored: &StoredExtent<'_>, span: Range<u64>) -> Result<bool> {
         let Some(pinned) = self.file_of(stored, false)? else { return Ok(false) };
         let file = stored.files.get(stored.file)?;
-        let span = stored.offset()..stored.offset() + stored.range.len() as u64;
         Ok(pieces_of(&span).all(|piece| self.pin(&file, &pinned, piece)))
     }
 

@@ -3,6 +3,7 @@
 
 #[cfg(target_os = "linux")]
 pub mod page_cache;
+pub mod patterns;
 
 use std::path::Path;
 

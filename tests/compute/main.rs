@@ -9,6 +9,7 @@ mod common;
 mod harness;
 
 mod convert;
+mod decode;
 mod moves;
 mod predicates;
 mod rows;

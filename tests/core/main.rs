@@ -5,6 +5,7 @@ mod common;
 
 #[cfg(target_os = "linux")]
 mod cold;
+mod compression;
 mod damage;
 mod dataset;
 mod pinned;

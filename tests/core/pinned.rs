@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use bytemuck::{Pod, Zeroable};
-use resview::dataset::{Field, Schema, WriteOptions};
+use resview::dataset::{Compression, Field, Schema, WriteOptions};
 use resview::{
     AlignedReader, AlignedWriter, Array, Batch, Bool, Categories, Column, DType, Element, LogicalType, RefResourceView,
     TimeUnit, Writer,
@@ -139,6 +139,31 @@ fn array_shapes() -> Pinned {
     }
 }
 
+/// Every transform and kind of plane, two frames, and two stripes.
+fn compressed(codec: Compression, name: &'static str, id: &'static str) -> Pinned {
+    let mixed = |index: u64| index.wrapping_mul(0x9e37_79b9_7f4a_7c15).wrapping_pow(2) >> 32;
+    let array = |dtype: DType, len: u64, element: &dyn Fn(u64) -> u64| {
+        let bytes = (0..len).flat_map(|index| element(index).to_le_bytes().into_iter().take(dtype.size()));
+        Array::from_bytes(RefResourceView::copy_of(&Vec::from_iter(bytes)).unwrap(), dtype, &[len as usize]).unwrap()
+    };
+    let arrays = [
+        ("differences", array(DType::I64, 9000, &|index| 1_000_000_000_000 + 5 * index - mixed(index) % 8)),
+        ("planes", array(DType::U32, 1501, &|index| mixed(index) & 0x01ff_0003 | 0x5a00)),
+        ("ranks", array(DType::U64, 3000, &|index| mixed(mixed(index) % 300))),
+        ("rotated", array(DType::BF16, 3001, &|index| mixed(index) & 0x807f | (125 + (mixed(index) >> 16) % 3) << 7)),
+        ("stripes", Array::from([vec![9u8; 4 << 20], (0..1000).map(|index| (index % 3) as u8).collect()].concat())),
+    ];
+    let words = (0..2000).map(|row| ["to be", "or not", "", "été"][mixed(row) as usize % 4]);
+    let present: Vec<Bool> = (0..2000).map(|row| Bool::from(row % 100 != 7)).collect();
+    Pinned {
+        name,
+        id,
+        options: WriteOptions::new().compression(codec),
+        rows: Batch::new([("text", Column::text(words).with_validity(present).unwrap())]).unwrap(),
+        arrays: arrays.map(|(name, array)| (name.to_owned(), array)).to_vec(),
+    }
+}
+
 impl Pinned {
     fn schema(&self) -> Schema {
         let fields = self.rows.columns().map(|(name, column)| Field::of(name, column).with_metadata("about", name));
@@ -157,7 +182,9 @@ impl Pinned {
 
 #[test]
 fn datasets_of_format_1_read_the_same_in_every_mode() {
-    for pinned in [every_dtype(), every_column_kind(), categories(), array_shapes()] {
+    let ans = compressed(Compression::Ans, "ans.resv", "ANSID");
+    let zstd = cfg!(feature = "zstd").then(|| compressed(Compression::Zstd, "zstd.resv", "ZSTDID"));
+    for pinned in [every_dtype(), every_column_kind(), categories(), array_shapes(), ans].into_iter().chain(zstd) {
         if !fixture(pinned.name).exists() {
             pinned.write();
             panic!("{} was missing and has been written; pin its id and commit it", pinned.name);

@@ -11,9 +11,10 @@ from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 
+import decoders
 import xxhash
 
-U64, BOOL, STRUCT = 4, 17, 0x8000
+U8, U64, BOOL, STRUCT = 1, 4, 17, 0x8000
 ELEMENT_BYTES = dict(enumerate([1, 2, 4, 8, 1, 2, 4, 8, 2, 2, 4, 8, 1, 1, 8, 16, 1], start=1))
 LOGICAL_TYPES = ["plain", "text", "bytes", "timestamp", "date", "time", "duration", "sparse indices", "category"]
 HEADER_BYTES, TRAILER_BYTES, INDEX_BLOCK_BYTES = 32, 40, 4096
@@ -163,11 +164,11 @@ class Body:
 
     def segment(self, entry: bytes, tag: int) -> bytes:
         offset, stored, decoded, first_block, lead_bytes, frame_crc, codec = Cursor(entry).uints(8, 8, 8, 8, 4, 4, 4)
-        require(codec == 0, f"unknown codec {codec}")
+        require(codec == 0 or self.data[16] & 1 == 1, "a codec that the header does not allow")
         if stored == 0:
             require(not any(entry[:44]), "an empty segment's entry is not zeros")
             return b""
-        require(decoded == stored, "stored and decoded sizes differ")
+        require(decoded > stored if codec else decoded == stored, "bad decoded size")
         require(offset % max(self.alignment, 4096 if stored >= 65536 else 0) == 0, "a payload is misaligned")
         require(8 <= lead_bytes <= offset, "a lead is out of range")
 
@@ -175,13 +176,13 @@ class Body:
         lead, payload, padding = cursor.take(lead_bytes), cursor.take(stored), cursor.take(-stored % 8)
         require(zlib.crc32(lead + padding) == frame_crc, "lead and padding checksum")
         require(not any(lead[:-8] + padding), "lead or padding is not zeros")
-        require(read_records(lead[-8:] + payload) == [(tag, payload)], "a record word is wrong")
+        require(read_records(lead[-8:] + payload) == [(U8 if codec else tag, payload)], "a record word is wrong")
         found = block_checksums(payload, self.block_bytes)
         require(found == self.checksums[first_block : first_block + len(found)], "block checksum")
 
         self.spans.append((offset - lead_bytes, cursor.position))
         self.blocks += range(first_block, first_block + len(found))
-        return payload
+        return decoders.decode(codec, payload, decoded) if codec else payload
 
     def check_coverage(self) -> None:
         position = HEADER_BYTES
@@ -213,7 +214,7 @@ def read_header(data: bytes) -> tuple[int, int]:
     """The alignment and the block size."""
     require(data[:8] == b"\x89RESV\r\n\x1a", "not a dataset file")
     _, version, alignment, features, block_bytes = without_checksum(data[:HEADER_BYTES], "header").uints(8, 4, 4, 8, 4)
-    require((version, features) == (1, 0), f"unknown version {version} or features {features:#x}")
+    require(version == 1 and features <= 1, f"unknown version {version} or features {features:#x}")
     require(alignment.bit_count() == 1 and 64 <= alignment <= 2 << 20, "bad alignment")
     require(block_bytes.bit_count() == 1 and 4096 <= block_bytes <= 1 << 20, "bad block size")
     return alignment, block_bytes

@@ -154,6 +154,33 @@ def test_array_shapes() -> None:
     )
 
 
+def mixed(index: int) -> int:
+    return (index * 0x9E3779B97F4A7C15 % 2**64) ** 2 % 2**64 >> 32
+
+
+@pytest.mark.parametrize(("codec", "content_id"), [("ans", "ANSID"), ("zstd", "ZSTDID")])
+def test_compressed(codec: str, content_id: str) -> None:
+    def array(name: str, elements: list[int]) -> tuple[ShapedType, bytes]:
+        return typed(name, len(elements)), b"".join(
+            element.to_bytes(typed(name).size, "little") for element in elements
+        )
+
+    stripes = bytes([9]) * (4 << 20) + bytes(index % 3 for index in range(1000))
+    dataset = load(FILES / f"{codec}.resv")
+    assert dataset.id.hex() == content_id
+    assert dataset.arrays == {
+        "differences": array("i64", [10**12 + 5 * index - mixed(index) % 8 for index in range(9000)]),
+        "planes": array("u32", [mixed(index) & 0x01FF_0003 | 0x5A00 for index in range(1501)]),
+        "ranks": array("u64", [mixed(mixed(index) % 300) for index in range(3000)]),
+        "rotated": array(
+            "bf16", [mixed(index) & 0x807F | (125 + (mixed(index) >> 16) % 3) << 7 for index in range(3001)]
+        ),
+        "stripes": (typed("u8", len(stripes)), stripes),
+    }
+    words = texts(["to be", "or not", "", "été"])
+    assert dataset.rows == {"text": without([words[mixed(row) % 4] for row in range(2000)], range(7, 2000, 100), [])}
+
+
 def store_rows() -> dict[str, list[Item]]:
     labels = without([struct.pack("<i", label) for label in range(10, 15)], [3], bytes(4))
     return {"label": labels, "text": texts(["a", "", "été", "d", "e"])}

@@ -11,6 +11,8 @@ mod forms;
 #[cfg(all(feature = "cuda", target_os = "linux"))]
 mod gpu;
 #[cfg(all(feature = "cuda", target_os = "linux"))]
+mod gpu_compressed;
+#[cfg(all(feature = "cuda", target_os = "linux"))]
 mod gpu_window;
 mod limits;
 mod manners;

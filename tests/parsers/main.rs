@@ -1,5 +1,7 @@
 //! Seeded property tests of the parsers: the fuzzers' checks, on their seeds with random changes.
 
+#[cfg(feature = "cuda")]
+mod gpu;
 mod targets;
 
 use std::fs;
@@ -66,6 +68,8 @@ macro_rules! test {
 
 test!(records, 20_000);
 test!(dataset_file, 6000);
+test!(compressed_file, 600);
+test!(ans_stripe, 1000);
 test!(manifest, 4000);
 test!(loader_state, 4000);
 #[cfg(feature = "libsvm")]

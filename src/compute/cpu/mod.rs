@@ -108,6 +108,10 @@ impl Cpu {
         Ok(with_converted(column, Array::from_bytes(out.freeze(), to, values.shape())?, &conversion))
     }
 
+    pub(super) fn is_portable(&self) -> bool {
+        self.instruction_set == InstructionSet::Portable
+    }
+
     fn threads_for(&self, bytes: usize) -> usize {
         self.threads.min(bytes / BYTES_PER_THREAD).max(1)
     }

@@ -1,17 +1,24 @@
-//! Many copies to a device in one call, and the checksums of what arrived.
+//! Many copies to a device in one call, the checksums of what arrived, and the decoding of what is compressed.
 
 use std::marker::PhantomData;
+use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::context::{Context, Kernel, Module};
+use super::context::{Context, Kernel, Module, Report};
+use super::frames::{FrameList, Wanted};
 use super::list::PinnedList;
-use crate::cuda::{DeviceSliceMut, Stream, check, sys};
+use crate::codec::Head;
+use crate::cuda::{Device, DeviceSliceMut, Stream, check, sys, transfer_pool};
 use crate::error::ensure;
-use crate::{RefResourceView, Result};
+use crate::{RefResourceView, RefResourceViewMut, Result};
 
 /// `WARPS` in `kernels/common.cuh`: the kernel gives a warp to each block of bytes.
 const BLOCKS_PER_LAUNCH_BLOCK: usize = 8;
+
+/// Buffers for frames and their list are powers of two from these sizes on, so that pools can reuse them.
+const LEAST_INBOX_BYTES: usize = 16 << 10;
+const LEAST_PINNED_BYTES: usize = 128 << 10;
 
 /// `Block` in `kernels/lists.cu`.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -20,6 +27,18 @@ struct Block {
     address: u64,
     len: u32,
     checksum: u32,
+}
+
+/// Bytes of a stripe as they are stored, which the host never reads.
+pub(crate) struct StoredFrames<'f> {
+    pub(crate) head: &'f Head,
+    /// End to end.
+    pub(crate) parts: Vec<RefResourceView<u8>>,
+    /// Where they start in the stripe; before it, if they are whole blocks around its first frames. It is even.
+    pub(crate) origin: isize,
+    pub(crate) block_bytes: usize,
+    /// Of their blocks, or none if they need no check.
+    pub(crate) checksums: Vec<u32>,
 }
 
 /// The streams and the list that one thread's [`Arrivals`] use.
@@ -46,12 +65,26 @@ pub(crate) struct Arrivals<'a> {
     queued: usize,
     /// Each with the checksum that it must have.
     blocks: Vec<Block>,
+    frames: FrameList,
+    /// What the frames and their list are copied to, and where their kernel reports.
+    inboxes: Vec<RefResourceViewMut<u8, Device>>,
+    report: Option<Report>,
     targets: PhantomData<DeviceSliceMut<'a, u8>>,
 }
 
 impl<'a> Arrivals<'a> {
     pub(crate) fn new(dock: &'a mut Dock) -> Self {
-        Self { dock, sources: Vec::new(), addresses: Vec::new(), queued: 0, blocks: Vec::new(), targets: PhantomData }
+        Self {
+            dock,
+            sources: Vec::new(),
+            addresses: Vec::new(),
+            queued: 0,
+            blocks: Vec::new(),
+            frames: FrameList::default(),
+            inboxes: Vec::new(),
+            report: None,
+            targets: PhantomData,
+        }
     }
 
     /// Notes a copy of `parts`, end to end, over `to`. The host never reads them.
@@ -64,19 +97,77 @@ impl<'a> Arrivals<'a> {
         block_bytes: usize,
         checksums: &[u32],
     ) {
+        self.add_copy(parts, to.address(), to.len(), block_bytes, checksums);
+    }
+
+    /// Notes a copy of frames, and the decoding of some ranges of their stripe, end to end, over `to`.
+    ///
+    /// Frames that fail their checksums are decoded all the same, so `to` may then hold anything.
+    pub(crate) fn add_frames(
+        &mut self,
+        stored: StoredFrames<'_>,
+        wanted: &[Range<usize>],
+        to: DeviceSliceMut<'a, u8>,
+    ) -> Result<()> {
+        let StoredFrames { head, parts, origin, block_bytes, checksums } = stored;
+        assert_eq!(wanted.iter().map(Range::len).sum::<usize>(), to.len(), "the ranges do not fill their target");
+        let len = parts.iter().map(RefResourceView::len).sum();
+        let inbox = self.inbox(len)?;
+        self.add_copy(parts, inbox, len, block_bytes, &checksums);
+        let mut next = to.address();
+        let place = |bytes: &Range<usize>| {
+            let frames = Wanted { head, bytes: bytes.clone() }.stored();
+            let start = frames.start.wrapping_sub(origin as usize);
+            assert!(start <= len && frames.len() <= len - start, "a frame lies outside the copy");
+            next += bytes.len() as u64;
+            (bytes.clone(), inbox + start as u64, next - bytes.len() as u64)
+        };
+        self.frames.add(head, wanted.iter().map(place));
+        Ok(())
+    }
+
+    /// The address of device memory that is held until the next wait has ended.
+    fn inbox(&mut self, len: usize) -> Result<u64> {
+        let mut inbox =
+            Context::of(self.dock.bus.device())?.allocate(len.next_power_of_two().max(LEAST_INBOX_BYTES))?;
+        let address = DeviceSliceMut::from(&mut inbox).address();
+        self.inboxes.push(inbox);
+        Ok(address)
+    }
+
+    /// The `len` bytes at `to` are borrowed, or an inbox.
+    fn add_copy(
+        &mut self,
+        parts: impl IntoIterator<Item = RefResourceView<u8>>,
+        to: u64,
+        len: usize,
+        block_bytes: usize,
+        checksums: &[u32],
+    ) {
         let mut done = 0;
         for part in parts.into_iter().filter(|part| !part.is_empty()) {
-            assert!(part.len() <= to.len() - done, "a copy passes the end of its target");
-            self.addresses.push(to.address() + done as u64);
+            assert!(part.len() <= len - done, "a copy passes the end of its target");
+            self.addresses.push(to + done as u64);
             done += part.len();
             self.sources.push(part);
         }
-        let blocks = (0..to.len()).step_by(block_bytes).zip(checksums).map(|(start, &checksum)| Block {
-            address: to.address() + start as u64,
-            len: block_bytes.min(to.len() - start) as u32,
+        let blocks = (0..len).step_by(block_bytes).zip(checksums).map(|(start, &checksum)| Block {
+            address: to + start as u64,
+            len: block_bytes.min(len - start) as u32,
             checksum,
         });
         self.blocks.extend(blocks);
+    }
+
+    /// Notes a copy of the list of frames, and gives its address. The kernel looks up every element in it.
+    fn add_frame_list(&mut self) -> Result<u64> {
+        let len = self.frames.bytes();
+        let room = len.next_power_of_two().max(LEAST_PINNED_BYTES);
+        let mut list = RefResourceViewMut::new(transfer_pool(self.dock.bus.device()).take(room)?)?;
+        self.frames.write(&mut list[..len]);
+        let inbox = self.inbox(len)?;
+        self.add_copy([list.freeze().into_slice(..len)], inbox, len, len, &[]);
+        Ok(inbox)
     }
 
     /// Starts the copies that were noted since the last call.
@@ -85,13 +176,25 @@ impl<'a> Arrivals<'a> {
         queue_copies(&self.dock.bus, &self.sources[first..], &self.addresses[first..])
     }
 
-    /// Makes all the copies so far, waits without using a core, and says whether every block has its checksum.
+    /// Makes all the copies so far, and waits without using a core. Says whether every block has its checksum, and every
+    /// frame decoded.
     pub(crate) fn wait(&mut self) -> Result<bool> {
+        let frame_list = (!self.frames.is_empty()).then(|| self.add_frame_list()).transpose()?;
         if self.sources.is_empty() {
             return Ok(true);
         }
         self.start()?;
+        self.dock.checks.wait_for(&self.dock.bus)?;
+        if let Some(address) = frame_list {
+            let report = self.report.insert(Context::of(self.dock.bus.device())?.report()?);
+            // SAFETY: the stream has waited for the copies. The inboxes and the report are held, and the targets are
+            // borrowed, until it has been waited for: below, or else in the drop.
+            unsafe { self.frames.launch(&self.dock.checks, address, report) }?;
+        }
         let is_sound = check_blocks(self.dock, &self.blocks)?;
+        let is_sound = self.report.take().is_none_or(|report| report.failure().is_none()) && is_sound;
+        self.frames.clear();
+        self.inboxes.clear();
         self.queued = 0;
         self.sources.clear();
         self.addresses.clear();
@@ -115,7 +218,7 @@ fn queue_copies(bus: &Stream, sources: &[RefResourceView<u8>], to: &[u64]) -> Re
     let lens: Vec<usize> = sources.iter().map(RefResourceView::len).collect();
     let attributes = &sys::CopyAttributes::BESIDE_KERNELS;
     let stream = bus.handle();
-    // SAFETY: the three lists have one length. `add` kept each copy within its own part of a borrowed target, and the
+    // SAFETY: the three lists have one length. `add_copy` kept each within its own part of a held target, and the
     // sources are held until the stream has passed them. One set of attributes holds from the first copy on.
     let batched = || unsafe {
         sys::cuMemcpyBatchAsync(to.as_ptr(), from.as_ptr(), lens.as_ptr(), to.len(), attributes, &0, 1, &mut 0, stream)
@@ -133,9 +236,9 @@ fn queue_copies(bus: &Stream, sources: &[RefResourceView<u8>], to: &[u64]) -> Re
     })
 }
 
+/// Returns once `dock.checks`, which has waited for the copies, has done all its work.
 fn check_blocks(dock: &mut Dock, blocks: &[Block]) -> Result<bool> {
     let device = dock.bus.device();
-    dock.checks.wait_for(&dock.bus)?;
     if blocks.is_empty() {
         return dock.checks.sleep_until_done().map(|()| true);
     }

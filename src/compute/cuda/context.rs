@@ -24,6 +24,7 @@ pub(super) enum Module {
     Convert,
     Lists,
     Seals,
+    Ans,
 }
 
 impl Module {
@@ -34,12 +35,13 @@ impl Module {
             Self::Convert => concat!(include_str!("kernels/convert.ptx"), "\0"),
             Self::Lists => concat!(include_str!("kernels/lists.ptx"), "\0"),
             Self::Seals => concat!(include_str!("kernels/seals.ptx"), "\0"),
+            Self::Ans => concat!(include_str!("kernels/ans.ptx"), "\0"),
         }
     }
 
     /// The compute capability that `scripts/build-ptx` builds it for.
     fn oldest_major(self) -> i32 {
-        if matches!(self, Self::Lists | Self::Seals) { 5 } else { 7 }
+        if matches!(self, Self::Lists | Self::Seals | Self::Ans) { 5 } else { 7 }
     }
 }
 

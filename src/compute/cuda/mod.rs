@@ -7,6 +7,7 @@ macro_rules! arguments {
 
 mod arrivals;
 mod context;
+mod frames;
 mod job;
 mod list;
 mod moves;
@@ -14,8 +15,10 @@ mod queue;
 mod seals;
 mod select;
 
-pub(crate) use arrivals::{Arrivals, Dock};
+pub(crate) use arrivals::{Arrivals, Dock, StoredFrames};
 use context::Context;
+pub(crate) use frames::Wanted;
+pub(super) use frames::decode_now;
 use job::{Job, common_unit};
 pub(crate) use moves::{Boundaries, Moves};
 pub(crate) use queue::Queue;

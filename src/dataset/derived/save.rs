@@ -13,13 +13,20 @@ impl Dataset {
         self.save_with(path, &WriteOptions::new())
     }
 
-    /// As [`save`](Self::save), with options.
+    /// As [`save`](Self::save), with a compression or other options.
     pub fn save_with(&self, path: impl AsRef<Path>, options: &WriteOptions) -> Result<ContentId> {
         let mut writer = Writer::create_for(path.as_ref(), options, &audience_of(&self.stored_paths()))?;
+        self.copy_into(&mut writer)?;
+        writer.finish()
+    }
+
+    pub(crate) fn copy_into(&self, writer: &mut Writer) -> Result<()> {
         writer.set_schema(self.schema().clone())?;
         self.metadata()?.into_iter().try_for_each(|(key, value)| writer.set_metadata(key, value))?;
         self.for_each_page(|_, page| writer.write(page))?;
-        self.arrays()?.iter().try_for_each(|info| writer.write_array(info.name(), &self.array(info.name())?))?;
-        writer.finish()
+        for info in self.arrays()? {
+            writer.write_array_as(&info, |sink| self.copy_array(info.name(), sink))?;
+        }
+        Ok(())
     }
 }

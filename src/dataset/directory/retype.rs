@@ -151,7 +151,7 @@ impl<'a> Retyping<'a> {
         }
         let file = self.directory.store.create(&self.directory.part(name), source.path(), &audience)?;
         let options = WriteOptions::new().alignment(source.files().get(0)?.alignment()).progress(self.progress);
-        let mut writer = TypedWriter::new(file, &options)?;
+        let mut writer = TypedWriter::new(file, &source.with_own_codecs(options)?)?;
         writer.set_schema(schema)?;
         writer.copy(source)?;
         let (mut file, summary) = writer.finish()?;

@@ -14,7 +14,7 @@ use crate::loader::source::Source;
 use crate::resource::Pool;
 use crate::store::Reuse;
 use crate::table::{Access, Extent, Fetch, Located, bytes_in, locate_all};
-use crate::upload::{Freight, Pins, Routes, whole_blocks_around};
+use crate::upload::{Freight, Pinning, Pins, Routes, Sent, whole_blocks_around};
 use crate::{RefResourceViewMut, Result};
 
 /// What kernels load fastest from.
@@ -117,7 +117,7 @@ impl DeviceSlots {
     ) -> Result<bool> {
         let kept = self.docks.lock().unwrap_or_else(PoisonError::into_inner).pop();
         let mut dock = kept.map_or_else(|| Dock::new(&self.bus), Ok)?;
-        let mut freight = Freight::new(&mut dock, &self.link.routes);
+        let mut freight = Freight::new(&mut dock, &self.link.routes).decoding_on_host(pins.is_none());
         let mut is_direct = true;
         for Pending { part, slot, values } in pieces {
             let mut needed: usize =
@@ -135,9 +135,16 @@ impl DeviceSlots {
                 (to, room) = room.split_at(taken.next_multiple_of(ALIGNMENT));
                 part.set_values_on_device(&source.units().0.columns()[*column], to.address() as usize + lead);
                 to = to.slice(..taken);
+                let pinning = pins.map_or(Pinning::Never, Pinning::Later);
                 let unsent = match pins.zip(blocks) {
                     Some((pins, (blocks, _))) => freight.send_pinned(pins, &blocks, to)?,
-                    None => Some(to),
+                    None => match freight.send_frames(pinning, extents, to, &self.staging, fetch)? {
+                        Sent::Not(to) => Some(to),
+                        sent => {
+                            is_direct &= matches!(sent, Sent::Direct);
+                            continue;
+                        }
+                    },
                 };
                 match unsent {
                     Some(to) => {

@@ -1,7 +1,7 @@
 //! What the harness needs of a back end besides its operations: a way in and out of its memory.
 
-use resview::compute::{Compute, Cpu};
-use resview::{Batch, DType, Host, RefResourceView, Space};
+use resview::compute::{BareStripe, Compute, Cpu};
+use resview::{Batch, DType, Host, RefResourceView, RefResourceViewMut, Result, Space};
 
 use super::numbers::alignment;
 
@@ -12,6 +12,7 @@ pub trait Backend: Compute<Self::Space> {
     fn get(&self, bytes: &RefResourceView<u8, Self::Space>) -> Vec<u8>;
     fn put_batch(&self, batch: &Batch) -> Batch<Self::Space>;
     fn get_batch(&self, batch: &Batch<Self::Space>) -> Batch;
+    fn decode(&self, stripe: &BareStripe, start: usize, out: &mut RefResourceViewMut<u8, Self::Space>) -> Result<()>;
 
     #[cfg(feature = "cuda")]
     fn as_stream(&self) -> Option<&resview::cuda::Stream> {
@@ -44,12 +45,17 @@ impl Backend for Cpu {
     fn get_batch(&self, batch: &Batch) -> Batch {
         batch.clone()
     }
+
+    fn decode(&self, stripe: &BareStripe, start: usize, out: &mut RefResourceViewMut<u8>) -> Result<()> {
+        stripe.decode_on_host(self, start, out)
+    }
 }
 
 #[cfg(feature = "cuda")]
 mod device {
+    use resview::compute::BareStripe;
     use resview::cuda::{Device, Stream, TransferOptions};
-    use resview::{Batch, RefResourceView};
+    use resview::{Batch, RefResourceView, RefResourceViewMut, Result};
 
     impl super::Backend for Stream {
         type Space = Device;
@@ -68,6 +74,10 @@ mod device {
 
         fn get_batch(&self, batch: &Batch<Device>) -> Batch {
             batch.to_host(&TransferOptions::new()).unwrap()
+        }
+
+        fn decode(&self, stripe: &BareStripe, start: usize, out: &mut RefResourceViewMut<u8, Device>) -> Result<()> {
+            stripe.decode_on_device(self, start, out.into())
         }
 
         fn as_stream(&self) -> Option<&Stream> {

@@ -9,10 +9,10 @@ use resview::{Array, Batch, Bool, Categories, Column, Dataset, LogicalType, Resu
 
 use super::{UNREPAIRED, accepted, checksums, with_flags};
 
-const MAPPED: u8 = 1;
-const TRUSTING: u8 = 2;
-const SCAN: u8 = 4;
-const LOAD: u8 = 8;
+pub(super) const MAPPED: u8 = 1;
+pub(super) const TRUSTING: u8 = 2;
+pub(super) const SCAN: u8 = 4;
+pub(super) const LOAD: u8 = 8;
 
 /// Rows of no size take no bytes, so a small file can hold millions.
 const MOST_ROWS: u64 = 64;

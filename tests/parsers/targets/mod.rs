@@ -2,6 +2,8 @@
 //!
 //! An input starts with a byte of flags. A check panics on a fault, and returns whether the parser accepted the input.
 
+pub mod ans_stripe;
+pub mod compressed_file;
 // The fuzzers, which are not tests, always have every format.
 #[cfg(any(feature = "csv", not(test)))]
 pub mod csv;

@@ -1,0 +1,3 @@
+#![no_main]
+
+resview_fuzz::fuzz!(ans_stripe);

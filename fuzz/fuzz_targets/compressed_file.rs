@@ -1,0 +1,3 @@
+#![no_main]
+
+resview_fuzz::fuzz!(compressed_file);
