@@ -7,6 +7,7 @@ import signal
 import socket
 import threading
 import time
+from collections import Counter
 from functools import partial
 from pathlib import Path
 
@@ -82,7 +83,7 @@ def test_datasets_made_of_remote_ones(bucket, tmp_path):
     assert made(bucket.open("a.resv")) == made(local)
 
 
-def test_many_files_open_in_three_round_trips_and_are_listed_in_pages(bucket, tmp_path):
+def test_manifests_are_listed_in_pages_and_their_bases_are_read_at_once(bucket, tmp_path):
     for files in 70, 33, 2:
         resview.commit(tmp_path / "a", [part(tmp_path / "a", {"x": [number]}) for number in range(files)])
     # These sort before every manifest, and fill the first page of the listing.
@@ -182,6 +183,18 @@ def test_a_lasting_fault_is_an_error_at_its_batch_and_the_next_request_tries_aga
     assert wide_ids(batches) == list(range(2048, 3072))
     loader.load_state_dict(state)
     assert wide_ids(loader) == list(range(2048, 3072))
+
+
+def test_an_outage_is_waited_for_once_and_not_for_each_chunk_of_a_batch(bucket, tmp_path):
+    bucket.upload(wide(tmp_path / "a", 1, 16_384), "a")
+    remote = bucket.open("a", storage_options={"retry_seconds": 1})
+    remote[0]
+    bucket.proxy.rule = lambda request: "503"
+    bucket.proxy.requests.clear()
+    with pytest.raises(OSError, match="keeps failing"):
+        next(iter(remote.select("x").loader(1024, chunk_bytes=8 << 10, lanes=1024)))
+    attempts = Counter(request.headers["range"] for request in bucket.proxy.requests)
+    assert max(attempts.values()) > 4 > np.median(list(attempts.values()))
 
 
 @pytest.mark.parametrize("is_cached", [False, True])

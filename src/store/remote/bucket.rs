@@ -3,7 +3,7 @@
 use std::hash::{BuildHasher, RandomState};
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -25,6 +25,10 @@ use crate::{Progress, Result};
 /// Until a store has answered once, a fault is more likely a wrong endpoint than a passing one.
 const RETRY_TIME_AT_FIRST: Duration = Duration::from_secs(3);
 
+/// For this long after a request has run out of time, new ones get one attempt, until any succeeds. A batch may need
+/// hundreds, and its error would otherwise wait for them all.
+const DOWN_MILLISECONDS: u64 = 500;
+
 const FIRST_PAUSE: Duration = Duration::from_millis(25);
 const LONGEST_PAUSE: Duration = Duration::from_secs(4);
 
@@ -45,12 +49,28 @@ const RANGES_AT_ONCE: usize = 32;
 pub(super) struct Bucket {
     pub(super) settings: Arc<Settings>,
     pub(super) progress: Progress,
-    has_answered: Arc<AtomicBool>,
+    health: Arc<Health>,
+}
+
+/// What the requests of one store tell each other.
+#[derive(Debug)]
+struct Health {
+    has_answered: AtomicBool,
+    made: Instant,
+    /// In milliseconds since `made`; 0 while the store works.
+    is_down_until: AtomicU64,
+}
+
+impl Health {
+    fn milliseconds(&self) -> u64 {
+        self.made.elapsed().as_millis() as u64
+    }
 }
 
 impl Bucket {
     pub(super) fn new(settings: Settings, progress: Progress) -> Self {
-        Self { settings: Arc::new(settings), progress, has_answered: Arc::default() }
+        let health = Health { has_answered: false.into(), made: Instant::now(), is_down_until: 0.into() };
+        Self { settings: Arc::new(settings), progress, health: Arc::new(health) }
     }
 
     pub(super) fn start<T: Send + 'static, F>(&self, work: impl FnOnce(Requests) -> F) -> Result<Task<Result<T, Fault>>>
@@ -88,7 +108,8 @@ impl Requests {
     where
         F: Future<Output = Result<T, Fault>>,
     {
-        let Bucket { settings, has_answered, .. } = &self.bucket;
+        let Bucket { settings, health, .. } = &self.bucket;
+        let is_down = health.milliseconds() < health.is_down_until.load(Relaxed);
         let mut start = None;
         let mut pause = FIRST_PAUSE;
         loop {
@@ -101,11 +122,16 @@ impl Requests {
             };
             drop(permit);
             if outcome.as_ref().err().is_none_or(|fault| fault.status().is_some()) {
-                has_answered.store(true, Relaxed);
+                health.has_answered.store(true, Relaxed);
             }
-            let most = if has_answered.load(Relaxed) { Duration::MAX } else { RETRY_TIME_AT_FIRST };
+            let most = if health.has_answered.load(Relaxed) { Duration::MAX } else { RETRY_TIME_AT_FIRST };
             let left = settings.retry_time.min(most).saturating_sub(start.elapsed());
-            if left.is_zero() || !outcome.as_ref().is_err_and(Fault::may_pass) {
+            if !outcome.as_ref().is_err_and(Fault::may_pass) {
+                health.is_down_until.store(0, Relaxed);
+                return outcome;
+            }
+            if left.is_zero() || (is_down && health.is_down_until.load(Relaxed) > 0) {
+                health.is_down_until.store(health.milliseconds() + DOWN_MILLISECONDS, Relaxed);
                 return outcome;
             }
             tokio::time::sleep(jittered(pause).min(left)).await;

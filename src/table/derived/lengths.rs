@@ -7,7 +7,7 @@ use crate::error::err;
 use crate::file::IO_THREADS;
 use crate::parallel::for_each;
 use crate::resource::Pool;
-use crate::store::Reuse;
+use crate::store::{REQUESTS_AT_ONCE, Reuse};
 use crate::table::{Access, Fetch, Located, RowSize, Table, locate_all};
 use crate::{Progress, Result};
 
@@ -31,7 +31,8 @@ fn in_rounds<'t, T: Copy + Send + Sync>(
     for first in (0..rows).step_by((TASKS_PER_ROUND * ROWS_PER_TASK) as usize) {
         let tasks = (rows - first).div_ceil(ROWS_PER_TASK).min(TASKS_PER_ROUND);
         let results: Vec<_> = (0..tasks).map(|_| OnceLock::new()).collect();
-        for_each(results.len(), IO_THREADS, |task| {
+        let threads = if table.is_remote() { REQUESTS_AT_ONCE } else { IO_THREADS };
+        for_each(results.len(), threads, |task| {
             let start = first + task as u64 * ROWS_PER_TASK;
             let end = rows.min(start + ROWS_PER_TASK);
             let _ = results[task].set(read(table, start..end, &mut Fetch::new(Access::Copy, Reuse::Again, &scratch))?);
