@@ -3,57 +3,63 @@
 It is the loader's own, except after a resume in a run that is limited by `max_steps`:
 
 - Lightning counts an epoch that `max_steps` cut short as finished, and yet resumes in the middle of it.
-- From the end of an epoch, it first runs an epoch of one batch or none.
+- From the end of an epoch, it first runs an epoch of one batch or none, and its next one is then a batch too long.
 
-So around a resume the loader's place holds, and the two counts differ by an offset from then on.
+So in a resumed run the loader's place holds, and the two counts differ by an offset.
 """
 
 import inspect
 import math
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from ._place import Place
+
+
+class Start(NamedTuple):
+    epoch: int | None
+    """`None` to go on from the present place."""
+    most_steps: float = math.inf
+    """Where the epoch ends under `limit_train_batches`, whatever Lightning has counted."""
 
 
 @dataclass
 class EpochCount:
     offset: int = 0
     restored: Place | None = None
-    """Where the last `load_state_dict` went."""
-    calls: int = 0
-    """Those of `epoch_for` since then."""
+    """Where the last `load_state_dict` went, until an epoch is set."""
+    resumer: int | None = None
+    """The `id` of the trainer that did so."""
+    last_given: int = 0
 
-    def epoch_for(self, given: int, place: Place) -> int | None:
-        """The epoch to start, or `None` to go on from `place`."""
-        self.calls += 1
+    def start_for(self, given: int, place: Place) -> Start:
         wanted = max(given + self.offset, 0)
-        if self.calls == 1 and self._is_resuming(place) and wanted == place.epoch:
-            return None
-        if not self._is_resuming(place):
-            return wanted
-        if _is_at_end(place):
-            self.offset = place.epoch + 1 - given
-            return place.epoch + 1
-        self.offset = place.epoch - given
-        return None
-
-    def _is_resuming(self, place: Place) -> bool:
-        if self.restored is None or self.calls > 2:
-            return False
-        if self.calls == 1:
-            return place.state == self.restored.state
-        is_barely_started = place.epoch == self.restored.epoch + 1 and place.steps - place.steps_left <= 1
-        return is_barely_started and _is_at_end(self.restored)
-
-
-def _is_at_end(place: Place) -> bool:
-    return place.steps_left == 0 or place.steps - place.steps_left >= _batches_in_lightnings_epoch()
+        is_first = self.restored is not None and place.state == self.restored.state
+        trainer = _calling_trainer() if is_first or self.resumer else None
+        limit = getattr(trainer, "num_training_batches", math.inf)
+        # A loader that is shorter than Lightning's epoch runs in cycles beside a longer one.
+        is_same_run = (is_first or (self.resumer == id(trainer) and given > self.last_given)) and place.steps >= limit
+        self.restored = None
+        self.resumer = id(trainer) if is_same_run else None
+        self.last_given = given
+        if not (is_first or is_same_run):
+            return Start(wanted)
+        if is_first and wanted == place.epoch:
+            return Start(None, limit)
+        taken = place.steps - place.steps_left
+        is_over = taken >= min(place.steps, limit) or (not is_first and taken > 0 and _ended_early(trainer))
+        self.offset = place.epoch + is_over - given
+        return Start(place.epoch + 1 if is_over else None, limit)
 
 
-def _batches_in_lightnings_epoch() -> float:
-    """`limit_train_batches` ends an epoch early on purpose. Lightning tells no loader, so its calling loop is asked."""
+def _ended_early(trainer: Any) -> bool:
+    """Whether a hook ended the last epoch on purpose."""
+    return bool(trainer.fit_loop.epoch_loop.batch_progress.current.ready < trainer.num_training_batches)
+
+
+def _calling_trainer() -> Any:
+    """Lightning tells no loader how long its epochs are, so its calling loop is asked."""
     frame = inspect.currentframe()
     while frame and not frame.f_globals.get("__name__", "").endswith(".loops.fit_loop"):
         frame = frame.f_back
-    trainer = frame and getattr(frame.f_locals.get("self"), "trainer", None)
-    return getattr(trainer, "num_training_batches", math.inf)
+    return frame and getattr(frame.f_locals.get("self"), "trainer", None)

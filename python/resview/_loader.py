@@ -1,5 +1,6 @@
 """The loader."""
 
+import math
 import os
 import threading
 import time
@@ -29,6 +30,8 @@ if TYPE_CHECKING:
 _MOST_TRANSFORM_THREADS = 4
 # One thread assembles batches far faster than a worker takes them through its socket.
 _WORKERS_PER_THREAD = 8
+# The workers have queues of their own, so few batches need wait for them.
+_READY_BYTES_PER_WORKER = 2 << 20
 
 NOT_A_DATASET = (
     "a resview loader makes its own batches, so it cannot go inside a DataLoader or be indexed. Loop over the loader "
@@ -124,15 +127,19 @@ class Loader:
         self._counted = LoaderStats(0, 0, 0, 0.0)
         """What the present native loader does not count."""
         self._ahead: weakref.ref[Ahead] | None = None
+        self._most_steps = math.inf
+        """Where the next loop ends its epoch early."""
         self._start(None)
 
     def _start(self, state: bytes | None) -> None:
         """Makes the native loader, for the rank that this process has now."""
         ranks = self._find_ranks()
         settings = native_settings(self._dataset.columns, self._batch_size, self._options | ranks)
-        if self._transform is not None and (workers := self._options.get("workers")) and settings["threads"] is None:
-            # Each thread keeps batches ready, and the workers' own queues make more of those useless.
-            settings["threads"] = -(-workers // _WORKERS_PER_THREAD)
+        settings["ready_bytes"] = None
+        if self._transform is not None and (workers := self._options.get("workers")):
+            settings["ready_bytes"] = workers * _READY_BYTES_PER_WORKER
+            if settings["threads"] is None:
+                settings["threads"] = -(-workers // _WORKERS_PER_THREAD)
         device = None
         if self._transform is not None and settings["device"] is not None:
             device = settings["device"]
@@ -302,6 +309,7 @@ class Loop(Iterator[Any]):
         """`None` after the end."""
         self._number = loader._loops
         self._taken = 0
+        self._most_steps = math.inf
         self._plain_epoch: int | None = None
         """Set once all that is left to do is to pass on the native loader's batches of this epoch."""
         self._watchers: list[Watcher] | None = None
@@ -339,6 +347,8 @@ class Loop(Iterator[Any]):
             loader._before_look = None
         place = loader._place()
         left = place.steps_left
+        if left and place.steps - left >= self._most_steps:
+            return _END
         for watcher in self._watchers:
             watcher.before_step(self._taken, left)
         if left and loader._transform is not None:
@@ -348,7 +358,7 @@ class Loop(Iterator[Any]):
             batch = next(loader._handle, _END)
         loader._is_restored = False
         self._taken += 1
-        if self._taken > 1 and not self._watchers and loader._transform is None:
+        if self._taken > 1 and not self._watchers and loader._transform is None and self._most_steps >= place.steps:
             self._plain_epoch = place.epoch
         return batch
 
@@ -359,6 +369,8 @@ class Loop(Iterator[Any]):
         if loader._is_fresh and place.steps_left > (place.position > 0):
             loader._before_look = place.state, loader._is_restored
         loader._is_fresh = False
+        self._most_steps = loader._most_steps
+        loader._most_steps = math.inf
         if watchers := loader._watchers():
             weakref.finalize(self, _close, watchers)
         return watchers

@@ -73,7 +73,7 @@ class Loader(_loader.Loader):
     def _follow_epoch(self, given: int) -> None:
         self._follow_ranks()
         self._before_look = None
-        epoch = self._epoch_count.epoch_for(count("epoch", given), self._place())
+        epoch, self._most_steps = self._epoch_count.start_for(count("epoch", given), self._place())
         self._is_restored = epoch is None
         if epoch is not None:
             self.set_epoch(epoch)
@@ -106,6 +106,7 @@ class Loader(_loader.Loader):
             "shape of the token windows": place.windows,
             "batch size": int(self._batch_size),
             "rule for the last batch": self._options.get("last") or "even",
+            "column to group by": self._options.get("group_by_length"),
             "shuffle": place.shuffle,
             "epoch": place.epoch,
             "position in the epoch": place.position,

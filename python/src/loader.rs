@@ -46,6 +46,7 @@ pub struct Settings {
     chunk_bytes: Option<usize>,
     lanes: Option<usize>,
     threads: Option<usize>,
+    ready_bytes: Option<usize>,
     device: Option<u32>,
     resident: bool,
 }
@@ -64,6 +65,7 @@ impl Settings {
             .optionally(self.group_by_length.as_deref(), LoaderOptions::group_by_length)
             .optionally(self.chunk_bytes, LoaderOptions::chunk_bytes)
             .optionally(self.lanes, LoaderOptions::lanes)
+            .optionally(self.ready_bytes, LoaderOptions::ready_bytes)
             .optionally(self.threads, LoaderOptions::threads);
         if let Some((column, len, stride)) = &self.windows {
             options = options.token_windows(column, *len, *stride);

@@ -228,6 +228,26 @@ def test_lightning_goes_on_after_max_steps(dataset, world_size):
     on_ranks(world_size, work)
 
 
+@pytest.mark.parametrize("options", [{}, {"limit_train_batches": 3}], ids=str)
+def test_lightning_resumes_again_from_the_stray_epoch_after_a_resume(dataset, options):
+    def work(_):
+        def make_loader():
+            return Loader(dataset, 3, transform=lambda batch, rng: batch | {"noise": torch.zeros(1)})
+
+        end = options.get("limit_train_batches", len(make_loader()))
+        unbroken = fit(make_loader(), 1, max_steps=3 * end, **options)
+        for every in (None, 1):
+            for stops in [[end - 1, end], [end, end + 1], [end, end + 1, end + 2], [end, 2 * end]]:
+                seen, checkpoint = [], None
+                for stop in [*stops, 3 * end]:
+                    saver = ModelCheckpoint(f"{every}{stops}/{stop}", "last", every_n_train_steps=every)
+                    seen += fit(make_loader(), 1, checkpoint, max_steps=stop, callbacks=[saver], **options)
+                    checkpoint = saver.best_model_path
+                assert seen == unbroken, (every, stops)
+
+    on_ranks(1, work)
+
+
 def test_lightning_validates_each_row_once(dataset):
     def work(_):
         module, validation = Module(), Loader(dataset, 2)

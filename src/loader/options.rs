@@ -90,6 +90,7 @@ pub struct LoaderOptions {
     pub(super) chunk_bytes: Option<usize>,
     pub(super) lanes: usize,
     pub(super) threads: Option<usize>,
+    pub(super) ready_bytes: Option<usize>,
     pub(super) windows: Option<WindowOptions>,
     pub(super) group_by_length: Option<String>,
     pub(super) paddings: Vec<(String, Padding)>,
@@ -118,6 +119,7 @@ impl LoaderOptions {
             chunk_bytes: None,
             lanes: 256,
             threads: None,
+            ready_bytes: None,
             windows: None,
             group_by_length: None,
             paddings: Vec::new(),
@@ -187,6 +189,13 @@ impl LoaderOptions {
     #[must_use]
     pub fn threads(self, threads: usize) -> Self {
         Self { threads: Some(threads), ..self }
+    }
+
+    /// The most bytes of finished batches that wait, for a caller with a queue of its own. The next batch is made
+    /// ahead regardless. Default: about two batches or megabytes for each thread, if the budget has room.
+    #[must_use]
+    pub fn ready_bytes(self, bytes: usize) -> Self {
+        Self { ready_bytes: Some(bytes), ..self }
     }
 
     /// Loads windows of `len` items in place of rows: all the innermost items of `column` are laid end to end, and a
