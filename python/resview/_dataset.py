@@ -120,18 +120,6 @@ class Dataset:
         other._recipe = self._recipe
         return other
 
-    def _stored_paths(self) -> set[str]:
-        paths = set()
-        seen = set()
-        waiting = [self]
-        while waiting:
-            dataset = waiting.pop()
-            paths.add(dataset.path)
-            if dataset._recipe and id(dataset._recipe) not in seen:
-                seen.add(id(dataset._recipe))
-                waiting += dataset._recipe.sources
-        return paths
-
     @property
     def _handle(self) -> _native.Dataset:
         if (native := self._open) is None:

@@ -74,7 +74,7 @@ class _Worker:
         try:
             pickled, buffers = _wire.receive(self._connection)
         except EOFError:
-            raise RuntimeError(f"worker process {self.process.pid} of the loader {self._fate()}") from None
+            raise RuntimeError(f"worker process {self.process.pid} {self._fate()}") from None
         result, error = pickle.loads(pickled, buffers=buffers)
         if error is not None:
             raise error
@@ -134,7 +134,7 @@ def _answer(transform: Transform, pickled: memoryview, buffers: list[Any]) -> _w
 
 def _portable(error: BaseException) -> BaseException:
     """The error with its traceback as a note, or its text if it cannot cross to the parent."""
-    note = f"In worker process {os.getpid()} of the loader:\n{''.join(traceback.format_exception(error))}"
+    note = f"In worker process {os.getpid()}:\n{''.join(traceback.format_exception(error))}"
     try:
         error = pickle.loads(pickle.dumps(error))
     except Exception:

@@ -14,6 +14,7 @@ mod host;
 mod interrupt;
 mod loader;
 mod lock;
+mod mapping;
 mod meaning;
 mod options;
 mod output;
@@ -34,6 +35,7 @@ mod _native {
         formats::{ArrayFile, checkpoint_shards, export, import_files, run_command},
         host::{HostArray, parse_dtype},
         loader::{Loader, upload},
+        mapping::MapSteps,
         meaning::Meaning,
         store::{commit, open_or_build, uncommitted_parts, vacuum},
         writer::Writer,

@@ -51,7 +51,8 @@ def test_after_kills_only_unfinished_parts_are_redone(tmp_path, workers):
     whole, batches = run("whole", -1, 0)
     for last in np.sort(np.random.default_rng(workers).choice(range(100, 500, 100), 2, replace=False)):
         run("out", last, workers, -signal.SIGKILL)
-        noted = {int(note.name) for note in (tmp_path / "out").glob("unfinished-map/*/*") if note.read_text()}
+        parts = (tmp_path / "out" / "parts").glob("*.resv")
+        noted = {int(resview.open(part).metadata["resview.map"].split()[1]) for part in parts}
         assert noted >= set(range(0, last, 25 * max(1, workers)))
         if workers:
             break
@@ -83,3 +84,16 @@ def test_only_a_result_of_map_is_replaced(path, tmp_path):
     with pytest.raises(TypeError, match="dict of columns"):
         dataset.map(len, tmp_path / "out")
     assert resview.open(tmp_path / "out").id == result.id
+
+
+def test_a_result_is_no_more_open_than_its_source(path, tmp_path):
+    dataset = numbered(path)
+    (tmp_path / "out").mkdir(0o755)
+    os.chmod(path, 0o600)
+    dataset.map(dict, tmp_path / "out")
+    assert [(tmp_path / "out" / name).stat().st_mode & 0o77 for name in ("parts", "manifests")] == [0, 0]
+
+
+def test_the_death_of_a_worker_is_an_error(path, tmp_path):
+    with pytest.raises(RuntimeError, match=r"worker process \d+ ended with status 3"):
+        numbered(path).map(lambda batch: os._exit(3), tmp_path / "out", workers=1, key="dies")

@@ -182,3 +182,28 @@ def test_a_device_gets_the_batches_of_the_host(path, options):
         for expected, batch in zip(on_host, data.loader(64, device="cuda", **form | options), strict=True):
             assert list(batch) == list(expected)
             assert all(np.array_equal(batch[name].numpy(), expected[name]) for name in expected)
+
+
+def test_a_grouped_mixture_changes_only_between_stretches(path):
+    rows = write(path, {"id": np.arange(3000), "t": [[0] * (n % 17) for n in range(3000)]})
+    halves = dict(zip("ab", rows.split(0.5, 0.5), strict=True))
+    before, after = (resview.mix(halves, {"a": a, "b": 1}).loader(2, group_by_length="t") for a in (1, 3))
+    loop = iter(before)
+    seen = [next(loop)["id"]]
+    with pytest.raises(resview.ChangedError, match="multiple of 512 steps"):
+        after.load_state_dict(before.state_dict())
+    seen += [batch["id"] for batch in islice(loop, 511)]
+    after.load_state_dict(before.state_dict())
+    seen += [batch["id"] for batch in islice(after, 512)]
+    assert len(set(np.concatenate(seen))) == 2048
+
+
+def test_a_packed_source_keeps_its_order_beside_one_that_is_stored(path, tmp_path):
+    packed = write(path, {"t": [[n] * (n % 50) for n in range(3000)]}).pack("t", 100, overflow="split")
+    stored = write(tmp_path / "stored.resv", packed[:])
+    options = {"chunk_bytes": 8000, "lanes": 4, "row_numbers": True}
+    alone = resview.mix({"a": packed}).loader(1, **options)
+    beside = resview.mix({"a": packed, "b": stored}, {"a": 1, "b": 0}, num_rows=len(packed)).loader(1, **options)
+    beside.load_state_dict(alone.state_dict())
+    for ours, theirs in zip(alone, beside, strict=True):
+        assert all(np.array_equal(ours[name], theirs[name]) for name in ours)

@@ -125,3 +125,42 @@ def test_padding_has_a_side_a_multiple_and_a_mask(path):
 def test_bad_input_is_named(path, call, words):
     with pytest.raises(ValueError, match=words):
         call(write(path, {"a": [[1], [2, 3, 4]], "b": [[1, 2, 3], [4]], "n": [1, 2]}))
+
+
+@pytest.mark.parametrize("options", [{"shuffle": "full"}, {}, {"chunk_bytes": 4096, "lanes": 2, "world_size": 2}])
+def test_a_loader_makes_ids_through_every_kind_of_dataset(path, tmp_path, options):
+    dataset = tokenized(path, documents(900, 200))
+    first, second = (dataset.pack("labels", 130, overflow=how).subset(slice(300)) for how in ("split", "truncate"))
+    swapped = {"position_ids": "segment_ids", "segment_ids": "position_ids"}
+    stored = write(tmp_path / "stored.resv", first[:])
+    for derived in (
+        first.select(["segment_ids", "labels", "position_ids"]).subset([7, 3, 3, 200]),
+        first.with_columns(second.rename({name: f"other_{name}" for name in second.columns})),
+        stored.with_columns(second.select("segment_ids")),
+        resview.concat([first, second]).rename(swapped),
+        resview.concat([first, second.rename(swapped)]),
+        resview.concat([first, stored]),
+    ):
+        for batch in derived.loader(7, row_numbers=True, last="keep", **options):
+            rows = batch.pop("_row")
+            assert lists_of(batch) == lists_of(derived.take(rows))
+
+
+def test_ids_take_next_to_none_of_the_budget(path, tmp_path):
+    tokens = resview.Ragged(np.ones(20 << 20, np.uint8), np.arange(0, (20 << 20) + 1, 512))
+    packed = write(path, {"t": tokens}).pack("t", 2048, overflow="split")
+    loader = packed.loader(8, memory_budget=64 << 20)
+    for _ in range(3):
+        assert sum(int(batch["segment_ids"][:, -1].sum()) for batch in loader) == 4 * len(packed)
+    # All the rows stayed in memory, where their ids would take 160 MiB.
+    assert loader.stats().bytes_read < 30 << 20
+    among_others = resview.concat([packed, write(tmp_path / "stored.resv", packed[:1])])
+    assert next(iter(among_others.loader(8, memory_budget=64 << 20)))["position_ids"].max() == 511
+
+
+def test_grouping_counts_against_the_budget(path):
+    dataset = write(path, {"t": resview.Ragged(np.ones(0, np.uint8), np.zeros(2_000_001, np.int64))})
+    dataset.loader(memory_budget=9 << 20)
+    for budget in (4 << 20, 9 << 20):
+        with pytest.raises(resview.Error, match="budget of .* is too small"):
+            dataset.loader(group_by_length="t", memory_budget=budget)

@@ -40,7 +40,7 @@ pub use crate::table::derived::Overflow;
 pub use cache::{Cache, Stale, open_or_build};
 #[cfg(feature = "formats")]
 pub(crate) use cache::{HashSlot, Hashing};
-pub use derived::{MixOptions, PackOptions, SplitOptions};
+pub use derived::{MapOptions, MapTask, Mapping, MixOptions, PackOptions, SplitOptions};
 pub use directory::{CommitOptions, Part, commit, uncommitted_parts, uncommitted_parts_with};
 pub use reader::Dataset;
 pub use scan::{Scan, ScanOptions};

@@ -96,13 +96,16 @@ impl Source {
             let batch_rows = options.batch_size as u64 * options.world_size as u64;
             dataset.stored_position(column).map(|column| Groups { column: column as u32, batch_rows })
         };
+        // Packed rows among others are held with their ids, and smaller chunks keep the window as large.
+        let swelling = if options.chunk_bytes.is_some() { 1 } else { self.table.swelling() };
+        let chunk_bytes = options.chunk_bytes_or_default().div_ceil(swelling);
         let mut state = State {
             dataset: self.id_in_state(dataset.id()),
             rows: self.rows,
             windows: self.selection.windows,
             shuffle: options.shuffle,
             seed: options.seed,
-            chunk_bytes: options.chunk_bytes_or_default(),
+            chunk_bytes,
             lanes: options.lanes as u32,
             epoch: 0,
             position: 0,

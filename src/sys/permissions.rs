@@ -43,6 +43,19 @@ impl Audience {
         self.other_rights &= of_all;
     }
 
+    /// Closes a directory to those who are not among these.
+    pub(crate) fn restrict_directory(&self, path: &Path) -> io::Result<()> {
+        let metadata = std::fs::metadata(path)?;
+        let has_group = self.group.is_none_or(|group| group == metadata.gid()) && access_list::of(path).is_none();
+        let closed = match (self.other_rights & READ != 0, self.group_rights & READ != 0 && has_group) {
+            (true, _) => 0,
+            (false, true) => 0o007,
+            (false, false) => 0o077,
+        };
+        let mode = metadata.mode() & 0o7777;
+        if mode & closed == 0 { Ok(()) } else { std::fs::set_permissions(path, Permissions::from_mode(mode & !closed)) }
+    }
+
     /// Makes a temporary file. It is never more open than it should be, since an early `open` would outlast a `chmod`.
     pub(crate) fn create(&self, builder: &mut Builder<'_, '_>, directory: &Path) -> io::Result<NamedTempFile> {
         let mut create = |group_rights: u32| {

@@ -49,6 +49,10 @@ impl Audience {
 
     pub(crate) fn narrow(&mut self, _path: &Path, _metadata: &Metadata) {}
 
+    pub(crate) fn restrict_directory(&self, _path: &Path) -> io::Result<()> {
+        Ok(())
+    }
+
     pub(crate) fn create(&self, builder: &mut Builder<'_, '_>, directory: &Path) -> io::Result<NamedTempFile> {
         builder.tempfile_in(directory)
     }

@@ -49,10 +49,15 @@ pub(crate) trait Table: Debug + Send + Sync {
         None
     }
 
-    /// If the rows are packed: the same rows, with their boundaries in place of their ids. Those weigh less, and the
-    /// choice of columns has no say in whether there are any.
+    /// If the rows are all packed alike: the same rows, with their boundaries in place of their ids.
     fn condensed(&self) -> Option<Condensed> {
         None
+    }
+
+    /// The most bytes that a row takes for each unit of its weight, rounded up. Only ids make that more than 1.
+    fn swelling(&self) -> u64 {
+        let own = self.even_weight().map_or(1, |weight| even_row_size(self).bytes.div_ceil(weight.max(1)));
+        self.sources().iter().map(|source| source.swelling()).fold(own.max(1), u64::max)
     }
 
     /// The rest of the page that holds `row`, if the rows lie in pages.

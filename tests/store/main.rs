@@ -7,6 +7,7 @@ mod cache;
 mod directory;
 mod large;
 mod manifest;
+mod map;
 mod paths;
 mod pinned;
 mod rows;

@@ -64,7 +64,7 @@ impl Directory {
     }
 
     /// Makes whatever is missing.
-    pub(super) fn create(path: &Path, storage: &StorageOptions, progress: &Progress) -> Result<Self> {
+    pub(crate) fn create(path: &Path, storage: &StorageOptions, progress: &Progress) -> Result<Self> {
         let directory = Self::at(path, storage, progress)?;
         let store = &directory.store;
         store.check_writable().in_file(path)?;

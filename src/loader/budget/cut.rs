@@ -32,6 +32,7 @@ impl Cut {
         progress.add_total(source.rows.saturating_mul(8));
         let mut cutter = ChunkCutter::new(cap);
         let mut large_rows = Vec::new();
+        let mut source_starts = source.selection.numbering.source_starts.iter().peekable();
         let mut open_bytes = 0;
         let mut chunk_bytes = 0;
         for first in (0..source.rows).step_by((TASKS_PER_ROUND * ROWS_PER_TASK) as usize) {
@@ -50,7 +51,11 @@ impl Cut {
                 if size.weight > cap {
                     large_rows.push((row, size.bytes.saturating_add(last_offsets(source))));
                 }
-                let bytes = size.bytes.min(cap);
+                // A mixture's sources are each cut by themselves.
+                while source_starts.next_if_eq(&&row).is_some() {
+                    cutter.close();
+                }
+                let bytes = if size.weight > cap { size.bytes.min(cap) } else { size.bytes };
                 open_bytes = if cutter.push(size.weight) { bytes } else { open_bytes + bytes };
                 chunk_bytes = chunk_bytes.max(open_bytes);
             }

@@ -162,7 +162,8 @@ impl Plan {
         }
         let most_table_rows = planning.buy_tables(&scheme, &mut demand);
         let scheme = scheme_for(source, state, scheme, &options.progress)?;
-        let shares = demand.share_out(budget, planning.wishes(&holding, resident_bytes.is_some()));
+        let mut shares = demand.share_out(budget, planning.wishes(&holding, resident_bytes.is_some()));
+        shares.ready = shares.ready.min(options.ready_bytes.map_or(u64::MAX, |bytes| bytes as u64));
         Ok(Self { most_table_rows, ..planning.finish(scheme, holding, &demand, shares) })
     }
 }

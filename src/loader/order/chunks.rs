@@ -66,6 +66,11 @@ impl ChunkCutter {
         starts_chunk
     }
 
+    /// Has the next row start a chunk.
+    pub(in crate::loader) fn close(&mut self) {
+        self.open_bytes = u64::MAX;
+    }
+
     pub(in crate::loader) fn finish(mut self) -> Chunks {
         self.starts.push(self.rows);
         Chunks::Listed(self.starts.into())

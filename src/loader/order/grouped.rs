@@ -42,7 +42,7 @@ impl Grouping {
     }
 }
 
-fn stretch_rows(batch_rows: u64) -> u64 {
+pub(in crate::loader) fn stretch_rows(batch_rows: u64) -> u64 {
     batch_rows * (ROWS_PER_STRETCH / batch_rows).clamp(1, BATCHES_PER_STRETCH)
 }
 

@@ -15,7 +15,7 @@ mod steps;
 
 pub(super) use chunks::{ChunkCutter, Chunks};
 pub(super) use epoch::{Order, Scheme};
-pub(super) use grouped::Grouping;
+pub(super) use grouped::{Grouping, stretch_rows};
 pub use kinds::{LastBatch, Shuffle};
 pub(super) use mixed::{Mixing, Strand};
 pub(super) use piece::Piece;

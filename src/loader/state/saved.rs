@@ -6,7 +6,7 @@ use super::mixed::{Mixed, next};
 use crate::Result;
 use crate::dataset::ContentId;
 use crate::error::{ensure, err};
-use crate::loader::order::Shuffle;
+use crate::loader::order::{Shuffle, stretch_rows};
 
 const MAGIC: &[u8; 8] = b"RESVLOAD";
 /// A version covers both the layout of the bytes and the row order. The second adds grouping and mixtures.
@@ -106,6 +106,18 @@ impl State {
         let mut state = Self { dataset: self.dataset, rows: self.rows, position, ..saved.clone() };
         if let (Some(own), Some(theirs)) = (&self.mixture, &saved.mixture) {
             state.mixture = Some(Arc::new(own.following(state.turn(), theirs, saved.turn())?));
+        }
+        if let Some(groups) = saved.groups.filter(|_| (state.rows, &state.mixture) != (saved.rows, &saved.mixture)) {
+            // Within a stretch the rows do not come by turns, so no count says which a source has given.
+            let stretch = stretch_rows(groups.batch_rows);
+            let is_between = |state: &Self| state.position.is_multiple_of(stretch) || state.position == state.rows;
+            ensure!(
+                is_between(saved) && is_between(&state),
+                Changed,
+                "a mixture that is grouped by length can change its sources, weights or length only at the start of an \
+                 epoch or after a multiple of {} steps of it; go on with the old mixture until then",
+                stretch / groups.batch_rows
+            );
         }
         Ok(state)
     }

@@ -18,8 +18,6 @@ pub(crate) struct Concat {
     /// The first row of each source, then the number of rows.
     starts: Vec<u64>,
     columns: Vec<ColumnLayout>,
-    /// Whether all the sources were packed alike, before any choice of columns.
-    is_packed: bool,
 }
 
 /// What is asked of one source.
@@ -40,15 +38,7 @@ impl Concat {
     pub(crate) fn new(sources: Vec<Arc<dyn Table>>, fields: impl IntoIterator<Item = Field>) -> Self {
         let mut starts = vec![0];
         sources.iter().for_each(|source| starts.push(starts[starts.len() - 1] + source.rows()));
-        let mut ids = sources.iter().map(|source| source.condensed().map(|condensed| condensed.ids));
-        let is_packed = ids.next().flatten().is_some_and(|first| ids.all(|other| other.as_ref() == Some(&first)));
-        Self { sources, starts, columns: ColumnLayout::all(fields), is_packed }
-    }
-
-    /// The same rows, from other forms of the sources.
-    fn over(&self, sources: Vec<Arc<dyn Table>>, fields: impl IntoIterator<Item = Field>) -> Arc<dyn Table> {
-        let columns = ColumnLayout::all(fields);
-        Arc::new(Self { sources, starts: self.starts.clone(), columns, is_packed: self.is_packed })
+        Self { sources, starts, columns: ColumnLayout::all(fields) }
     }
 
     /// One request for each source that has some of the rows, and the order in which their answers are joined.
@@ -139,7 +129,7 @@ impl Table for Concat {
 
     fn select(&self, positions: &[usize]) -> Arc<dyn Table> {
         let sources = self.sources.iter().map(|source| source.select(positions)).collect();
-        self.over(sources, positions.iter().map(|&position| self.columns[position].field.clone()))
+        Arc::new(Self::new(sources, positions.iter().map(|&position| self.columns[position].field.clone())))
     }
 
     fn locate<'a>(&'a self, rows: &[Range<u64>], fetch: &mut Fetch<'a>, visit: &mut dyn Visit<'a>) -> Result<()> {
@@ -177,12 +167,14 @@ impl Table for Concat {
     }
 
     fn condensed(&self) -> Option<Condensed> {
-        let condense = |source: &Arc<dyn Table>| self.is_packed.then(|| source.condensed()).flatten();
-        let sources: Vec<Condensed> = self.sources.iter().map(condense).collect::<Option<_>>()?;
+        let sources: Vec<Condensed> = self.sources.iter().map(|source| source.condensed()).collect::<Option<_>>()?;
         let Condensed { table: first, ids } = &sources[0];
+        if sources.iter().any(|source| source.ids != *ids) {
+            return None;
+        }
         let columns = self.columns.iter().zip(first.columns()).zip(ids);
         let fields = columns.map(|((own, condensed), ids)| if ids.is_some() { condensed } else { own }.field.clone());
-        let table = self.over(sources.iter().map(|source| Arc::clone(&source.table)).collect(), fields);
+        let table = Arc::new(Self::new(sources.iter().map(|source| Arc::clone(&source.table)).collect(), fields));
         Some(Condensed { table, ids: ids.clone() })
     }
 
@@ -196,6 +188,6 @@ impl Table for Concat {
             }
         }
         let fields = self.columns.iter().map(|column| column.field.clone());
-        Ok((!all.is_identity()).then(|| (self.over(sources, fields), all)))
+        Ok((!all.is_identity()).then(|| (Arc::new(Self::new(sources, fields)) as _, all)))
     }
 }

@@ -25,8 +25,8 @@ pub(crate) struct Packed {
     documents: Arc<dyn Table>,
     plan: Arc<Plan>,
     len: usize,
-    /// That of the packed columns, chosen or not, without the ids.
-    item_weight: u64,
+    /// That of the packed columns, chosen or not, and of the boundaries.
+    weight: u64,
     is_condensed: bool,
     contents: Vec<Content>,
     columns: Vec<ColumnLayout>,
@@ -92,11 +92,12 @@ impl Packed {
             }
             fields.push(field);
         }
-        let item_weight = fields.iter().map(|field| field.item_bytes() as u64).fold(0, u64::saturating_add);
+        let boundary_bytes = (boundary_words(len) * size_of::<u64>()) as u64;
+        let weight = fields.iter().map(|field| field.item_bytes() as u64).fold(boundary_bytes, u64::saturating_add);
         contents.extend([Ids::Positions, Ids::Segments].map(Content::Ids));
         fields.extend(["position_ids", "segment_ids"].map(|name| Field::new(name, DType::I32).with_item_shape(&[len])));
         let columns = ColumnLayout::all(fields);
-        Ok(Self { documents, plan: Arc::new(plan), len, item_weight, is_condensed: false, contents, columns })
+        Ok(Self { documents, plan: Arc::new(plan), len, weight, is_condensed: false, contents, columns })
     }
 
     fn find_end_to_end<'a>(
@@ -295,11 +296,7 @@ impl Table for Packed {
     }
 
     fn even_weight(&self) -> Option<u64> {
-        let of_ids = match self.is_condensed {
-            true => boundary_words(self.len) as u64 * 8,
-            false => self.len as u64 * 8,
-        };
-        Some(self.item_weight.saturating_add(of_ids))
+        Some(self.weight)
     }
 
     fn condensed(&self) -> Option<Condensed> {

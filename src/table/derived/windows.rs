@@ -63,6 +63,10 @@ impl Table for TokenWindows {
         Some(self.weight)
     }
 
+    fn swelling(&self) -> u64 {
+        1
+    }
+
     fn cut_from(&self) -> Option<(&dyn Table, Cadence)> {
         Some((&*self.items, self.cadence))
     }

@@ -1,0 +1,240 @@
+//! Running a function over a dataset into a cached one, in parts that outlive a kill.
+//!
+//! Each part's metadata says which map it belongs to and where it starts. So the parts that are finished but not yet
+//! committed are all the record that the next call needs.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use crate::dataset::directory::{Directory, audience_of};
+use crate::dataset::recipe::Recipe;
+use crate::dataset::{CommitOptions, Dataset, Part, WriteOptions, Writer, commit, uncommitted_parts};
+use crate::disk::{LOCK_SUFFIX, Turn};
+use crate::error::{InFile, ensure, err};
+use crate::parallel::{cores, for_each};
+use crate::{Batch, Error, Result};
+
+/// The key in the metadata.
+const TAG: &str = "resview.map";
+
+/// Enough parts to share among workers, and none so large that a kill loses much. The workers do not enter into it, so
+/// that any number of them gives the same files.
+const FEWEST_PARTS: u64 = 32;
+const PART_BYTES: u64 = 64 << 20;
+
+/// How to [map](Dataset::map) a dataset.
+#[derive(Clone, Debug)]
+pub struct MapOptions {
+    key: String,
+    batch_size: u64,
+    threads: usize,
+}
+
+impl MapOptions {
+    /// `key` stands for the function: change it whenever the function changes, or the old result is taken for new.
+    pub fn new(key: impl Into<String>) -> Self {
+        Self { key: key.into(), batch_size: 1000, threads: cores() }
+    }
+
+    /// The most rows that the function gets at once. Default: 1,000.
+    #[must_use]
+    pub fn batch_size(self, batch_size: u64) -> Self {
+        Self { batch_size, ..self }
+    }
+
+    /// How many threads call the function. The result is the same for any number. Default: one for each core.
+    #[must_use]
+    pub fn threads(self, threads: usize) -> Self {
+        Self { threads, ..self }
+    }
+}
+
+impl Dataset {
+    /// A new dataset of what `function` makes of each batch, in this order. It may give any number of rows, and always
+    /// gives the same columns.
+    ///
+    /// The result is cached in the directory `path`, and made again if this dataset, its columns, the key or the batch
+    /// size changes. After an error or a kill, the next call goes on from the finished parts. Of several processes that
+    /// call it at once, one works and the others wait. It never replaces a dataset that it did not make.
+    ///
+    /// ```
+    /// use resview::dataset::MapOptions;
+    /// # use resview::{Batch, Column, Dataset, Writer};
+    /// # let directory = tempfile::tempdir()?;
+    /// # let path = directory.path().join("x.resv");
+    /// # let mut writer = Writer::create(&path)?;
+    /// # writer.write(&Batch::new([("x", Column::from(vec![3u32, 1, 4]))])?)?;
+    /// # writer.finish()?;
+    /// # let out = directory.path().join("squares");
+    ///
+    /// let squares = Dataset::open(&path)?.map(&out, &MapOptions::new("squares v1"), |batch| {
+    ///     Batch::new([("y", Column::from(Vec::from_iter(batch.values::<u32>("x")?.iter().map(|x| x * x))))])
+    /// })?;
+    /// assert_eq!(&squares.read(..)?.values::<u32>("y")?[..], [9, 1, 16]);
+    /// # Ok::<(), resview::Error>(())
+    /// ```
+    pub fn map(
+        &self,
+        path: impl AsRef<Path>,
+        options: &MapOptions,
+        function: impl Fn(Batch) -> Result<Batch> + Sync,
+    ) -> Result<Self> {
+        let mapping = Mapping::begin(self, path, options)?;
+        let tasks = mapping.tasks();
+        let columns = OnceLock::new();
+        let write_part = |number: usize| {
+            let MapTask { rows, metadata: (key, value) } = &tasks[number];
+            let mut writer = Writer::create_part(&mapping.path, &WriteOptions::new())?;
+            writer.set_metadata(*key, value)?;
+            // An empty source is mapped too, for its columns.
+            for first in (rows.start..rows.end.max(1)).step_by(options.batch_size as usize) {
+                let batch = function(self.read(first..rows.end.min(first.saturating_add(options.batch_size)))?)?;
+                let names: BTreeSet<String> = batch.columns().map(|(name, _)| name.to_owned()).collect();
+                check_same(columns.get_or_init(|| names.clone()), &names).in_file(self.path())?;
+                writer.write(&batch)?;
+            }
+            writer.finish_part().map(drop)
+        };
+        for_each(tasks.len(), options.threads, write_part)?;
+        mapping.finish()
+    }
+}
+
+/// The steps of [`Dataset::map`], for work that other processes or machines do.
+///
+/// Write a [part](Writer::create_part) for each of the [`tasks`](Self::tasks), then [`finish`](Self::finish).
+#[derive(Debug)]
+pub struct Mapping {
+    source: Dataset,
+    path: PathBuf,
+    /// A hash of all that the result depends on.
+    identity: String,
+    part_rows: u64,
+    /// The result, if it is there already, and else the turn to make it.
+    fresh: Option<Dataset>,
+    _turn: Option<Turn>,
+    finished: BTreeSet<u64>,
+}
+
+/// One part of a [`Mapping`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct MapTask {
+    /// Of the source.
+    pub rows: Range<u64>,
+    /// The entry that the part's metadata must have.
+    pub metadata: (&'static str, String),
+}
+
+impl Mapping {
+    /// Finds what is left to do. While another process maps to `path`, this waits.
+    pub fn begin(source: &Dataset, path: impl AsRef<Path>, options: &MapOptions) -> Result<Self> {
+        let MapOptions { key, batch_size, threads } = options;
+        ensure!(*batch_size > 0 && *threads > 0, InvalidArgument, "the batch size and the threads must be at least 1");
+        source.check_not_mixture()?;
+        let path = Directory::at(path.as_ref())?.root().to_owned();
+        let inputs = source.stored_paths();
+        let real_path = path.canonicalize().ok();
+        if real_path.is_some() && inputs.iter().any(|input| input.canonicalize().ok() == real_path) {
+            return Err(err!(InvalidArgument, "map cannot replace the dataset that it reads").in_file(&path));
+        }
+        let recipe = Recipe::new("map").bytes(key).bytes(source.id().0).names(source.schema()).number(*batch_size);
+        let parts = FEWEST_PARTS.max(source.stored_bytes() / PART_BYTES);
+        let mut mapping = Self {
+            source: source.clone(),
+            path,
+            identity: recipe.id().to_string(),
+            part_rows: source.rows().div_ceil(parts).max(1).next_multiple_of(*batch_size),
+            fresh: None,
+            _turn: None,
+            finished: BTreeSet::new(),
+        };
+        mapping.fresh = mapping.open_if_fresh()?;
+        if mapping.fresh.is_none() {
+            let directory = Directory::create(&mapping.path)?;
+            let audience = audience_of(&inputs);
+            for inner in [directory.parts(), directory.manifests()] {
+                audience.restrict_directory(&inner).in_file(&inner)?;
+            }
+            mapping._turn = Some(Turn::wait(&mapping.path.join(format!("map{LOCK_SUFFIX}")), &source.progress())?);
+            mapping.fresh = mapping.open_if_fresh()?;
+            mapping.finished = mapping.finished_parts()?.into_keys().collect();
+        }
+        Ok(mapping)
+    }
+
+    /// The parts that are still to be written.
+    pub fn tasks(&self) -> Vec<MapTask> {
+        let left = self.starts().filter(|start| self.fresh.is_none() && !self.finished.contains(start));
+        let task = |start: u64| MapTask {
+            rows: start..self.source.rows().min(start.saturating_add(self.part_rows)),
+            metadata: (TAG, format!("{} {start}", self.identity)),
+        };
+        left.map(task).collect()
+    }
+
+    /// Publishes the parts, and opens the result.
+    pub fn finish(self) -> Result<Dataset> {
+        if let Some(fresh) = self.fresh {
+            return Ok(fresh);
+        }
+        let mut finished = self.finished_parts()?;
+        let Some(parts) = self.starts().map(|start| finished.remove(&start)).collect::<Option<Vec<_>>>() else {
+            // Where locks fail, another process may have committed them.
+            let lost = || err!(Changed, "a part of the map is missing or damaged; the next call writes it again");
+            return self.open_if_fresh()?.ok_or_else(|| lost().in_file(&self.path));
+        };
+        parts.iter().try_for_each(|(_, columns)| check_same(&parts[0].1, columns)).in_file(self.source.path())?;
+        let parts: Vec<Part> = parts.into_iter().map(|(part, _)| part).collect();
+        commit(&self.path, &parts, &CommitOptions::new().replace(true).progress(&self.source.progress()))?;
+        let replaced = || err!(Changed, "another process has mapped something else to this path").in_file(&self.path);
+        self.open_if_fresh()?.ok_or_else(replaced)
+    }
+
+    /// The first row of each part. An empty source has one.
+    fn starts(&self) -> impl Iterator<Item = u64> {
+        (0..self.source.rows().div_ceil(self.part_rows).max(1)).map(|number| number * self.part_rows)
+    }
+
+    /// The first row that a tag names, if it is one of this map's.
+    fn start_in(&self, tag: &str) -> Option<u64> {
+        tag.strip_prefix(&self.identity)?.trim_start().parse().ok()
+    }
+
+    fn open_if_fresh(&self) -> Result<Option<Dataset>> {
+        let result = match Dataset::open(&self.path) {
+            Err(error) if error.io_error().is_some_and(|cause| cause.kind() == io::ErrorKind::NotFound) => {
+                return Ok(None);
+            }
+            opened => opened?,
+        };
+        let Some(tag) = result.metadata()?.remove(TAG).filter(|_| self.path.is_dir()) else {
+            let cause = "map did not make this dataset, so it will not replace it; choose another path";
+            return Err(Error::from(io::Error::new(io::ErrorKind::AlreadyExists, cause)).in_file(&self.path));
+        };
+        Ok(self.start_in(&tag).map(|_| result))
+    }
+
+    /// By first row, each with its columns. A file that does not open is not finished.
+    fn finished_parts(&self) -> Result<BTreeMap<u64, (Part, BTreeSet<String>)>> {
+        let describe = |path: PathBuf| {
+            let file = Dataset::open(&path).ok()?;
+            let start = self.start_in(file.metadata().ok()?.get(TAG)?)?;
+            let columns = file.schema().fields().iter().map(|field| field.name().to_owned()).collect();
+            Some((start, (Part::of_file(&path, file.id(), file.rows())?, columns)))
+        };
+        Ok(uncommitted_parts(&self.path)?.into_iter().filter_map(describe).collect())
+    }
+}
+
+fn check_same(earlier: &BTreeSet<String>, later: &BTreeSet<String>) -> Result<()> {
+    ensure!(
+        earlier == later,
+        SchemaMismatch,
+        "the function gave the columns {earlier:?} for one batch, and {later:?} for another"
+    );
+    Ok(())
+}
