@@ -1,3 +1,4 @@
+import os
 import pickle
 from collections import Counter
 
@@ -186,3 +187,17 @@ def test_the_longest_chain_of_steps_reads_and_pickles(path):
     assert epoch_ids(pickle.loads(pickle.dumps(dataset)).loader(shuffle=None)) == list(range(128, 1000))
     with pytest.raises(resview.LimitError, match="128 steps"):
         dataset.subset([0])
+
+
+def test_damage_among_the_rows_of_a_split_is_found(path):
+    values = np.random.default_rng(0).integers(256, size=(600, 1000), dtype=np.uint8)
+    part = write(path, {"id": np.arange(600), "x": values}).split(0.9)[0]
+    assert np.array_equal(part["x"], values[part["id"]])
+    start = path.read_bytes().index(values[0].tobytes())
+    for place in range(start, start + values.size, 14_999):
+        with path.open("r+b") as file:
+            byte = os.pread(file.fileno(), 1, place)
+            os.pwrite(file.fileno(), bytes([byte[0] ^ 1]), place)
+            with pytest.raises(resview.ChecksumError, match='column "x"'):
+                resview.open(path, io="read").split(0.9)[0][:]
+            os.pwrite(file.fileno(), byte, place)

@@ -3,9 +3,10 @@
 use std::io::IoSliceMut;
 use std::ops::Range;
 
-use super::layout::{Segment, check_block};
+use super::layout::{Segment, check_block, checksum_mismatch};
 use super::open::DataFile;
 use super::runs::{self, Run, Step};
+use super::scatter::{self, Scatter};
 use crate::error::InFile;
 use crate::resource::Pool;
 use crate::store::{Fetched, Reuse, Route, healed};
@@ -96,6 +97,14 @@ struct Transfer<'a> {
     in_scratch: usize,
 }
 
+impl Transfer<'_> {
+    /// What of the file goes to the target.
+    fn wanted(&self) -> Range<u64> {
+        let start = self.step.span.start + self.skipped as u64;
+        start..start + self.target.len() as u64
+    }
+}
+
 /// Turns ranges of one file's segments into verified bytes, as they are stored.
 pub(super) struct BlockReader<'a> {
     pub(super) file: &'a DataFile,
@@ -183,6 +192,9 @@ impl BlockReader<'_> {
         let mut scratch = scratch.map(|buffer| RefResourceViewMut::new(buffer?)).transpose()?;
         let scratch = &mut scratch.as_deref_mut().unwrap_or_default()[..run.scratch_bytes];
 
+        if route.granule == 1 && scatter::suits(transfers.iter().map(Transfer::wanted)) {
+            return self.read_scattered(run, route, fetched, transfers, scratch);
+        }
         let end = transfers.iter().map(|transfer| transfer.step.span.end).max().unwrap_or(run.span.start);
         let mut buffers = Vec::new();
         let mut unused = &mut *scratch;
@@ -192,11 +204,7 @@ impl BlockReader<'_> {
             buffers.push(IoSliceMut::new(transfer.target));
         }
         buffers.push(IoSliceMut::new(unused));
-        let needed = (end - run.span.start) as usize;
-        let read = match fetched {
-            Some(fetched) => fetched.read(run.span.start, &mut buffers, needed),
-            None => self.file.index.object.read(route, run.span.start, &mut buffers, needed),
-        };
+        let read = self.fill(&mut buffers, run.span.start..end, route, fetched);
         read.map_err(|error| transfers[0].owner.name_in(error))?;
 
         // Scattered rows often share a block, which is verified once.
@@ -217,6 +225,53 @@ impl BlockReader<'_> {
             }
         }
         Ok(())
+    }
+
+    fn read_scattered(
+        &self,
+        run: &Run,
+        route: Route,
+        fetched: Option<&dyn Fetched>,
+        transfers: &mut [Transfer<'_>],
+        scratch: &mut [u8],
+    ) -> Result<()> {
+        let steps: Vec<_> = transfers.iter().map(|own| (own.step.span.clone(), own.owner, own.first_block)).collect();
+        let targets = transfers.iter_mut().map(|own| (own.wanted().start, &mut *own.target));
+        let mut scatter = Scatter::new(run.span.clone(), targets, scratch);
+        let read = self.fill(&mut scatter.slices(), run.span.clone(), route, fetched);
+        read.map_err(|error| steps[0].1.name_in(error))?;
+
+        let block_bytes = self.file.block_bytes();
+        let mut verified_until = 0;
+        for (span, owner, first_block) in steps {
+            let Some(first_block) = first_block else { continue };
+            for (start, block) in span.clone().step_by(block_bytes).zip(first_block..) {
+                if start < verified_until {
+                    continue;
+                }
+                verified_until = span.end.min(start + block_bytes as u64);
+                let mut expected = [0];
+                self.file.index.block_checksums(block, &mut expected).map_err(|error| owner.name_in(error))?;
+                if scatter.checksum(start..verified_until) != expected[0] {
+                    return Err(owner.name_in(checksum_mismatch(start)));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn fill(
+        &self,
+        buffers: &mut [IoSliceMut<'_>],
+        needed: Range<u64>,
+        route: Route,
+        fetched: Option<&dyn Fetched>,
+    ) -> Result<()> {
+        let len = (needed.end - needed.start) as usize;
+        match fetched {
+            Some(fetched) => fetched.read(needed.start, buffers, len),
+            None => self.file.index.object.read(route, needed.start, buffers, len),
+        }
     }
 
     /// Checks whole blocks that were read from `offset`.

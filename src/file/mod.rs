@@ -16,6 +16,7 @@ mod output;
 mod page;
 mod page_cutter;
 mod runs;
+mod scatter;
 mod segments;
 mod spool;
 mod verify;
