@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -29,6 +30,8 @@ SIZE = (500, 375)
 CROP = 224
 WORKERS = os.cpu_count() or 1
 ROUNDS = 5
+# A step of training that about keeps up with two workers, and one that lets every queue fill.
+STEP_SECONDS = (0.1, 0.3)
 
 
 def photograph(rng: np.random.Generator) -> bytes:
@@ -83,16 +86,15 @@ def used_bytes() -> int:
     return int(total)
 
 
-def peak_bytes(make_loader: Callable[[], Iterable[object]]) -> int:
-    """What two epochs add to a new process and its workers, apart from the page cache."""
+def peak_bytes(make_loader: Callable[[], Iterable[object]], step_seconds: float) -> int:
+    """What the starts of two epochs add to a new process and its workers, apart from the page cache."""
 
     def run() -> None:
         started.wait()
         loader = make_loader()
         for _ in range(2):
-            for _ in loader:
-                # A step of training that is slower than the workers lets every queue fill.
-                time.sleep(0.1)
+            for _ in islice(loader, 10):
+                time.sleep(step_seconds)
 
     context = multiprocessing.get_context("fork")
     started = context.Event()
@@ -125,10 +127,13 @@ def main() -> None:
             'resview, workers=, shuffle="full"': partial(ours, workers=WORKERS, shuffle="full"),
             "resview, on threads": ours,
         }
-        if wanted("memory"):
-            print("JPEG memory")
-            for name, make in makers.items():
-                print(f"  {name:<52} {median(peak_bytes(make) for _ in range(3)) / 1e6:>12.0f} MB", flush=True)
+        for step in STEP_SECONDS:
+            if wanted(case := f"JPEG memory, steps of {step} s"):
+                print(case)
+                for name, make in list(makers.items())[:3]:
+                    print(
+                        f"  {name:<52} {median(peak_bytes(make, step) for _ in range(3)) / 1e6:>12.0f} MB", flush=True
+                    )
         if wanted("speed"):
             check_detects_damage(path, lambda: drain(ours(workers=WORKERS)))
             contenders = {name: partial(seconds, partial(drain, make())) for name, make in makers.items()}

@@ -13,8 +13,9 @@ from ._task import Task, Transform
 from ._threads import Threads
 from ._workers import Workers
 
-# One to work on, and one so as not to wait for the next.
+# One to work on, and one so as not to wait for the next. Large batches are slow, and half as many spares will do.
 _BATCHES_PER_RUNNER = 2
+_LARGE_BATCHES_PER_WORKER = 1.5
 
 
 class Step(NamedTuple):
@@ -44,7 +45,7 @@ class Ahead:
         self._rank = rank
         self._next = Place.of(loader)
         self._steps: deque[Step] = deque()
-        self._most_steps = _BATCHES_PER_RUNNER * (workers or threads)
+        self._runners = workers or threads
         self._has_failed = False
         self._process = os.getpid()
         if workers:
@@ -59,7 +60,9 @@ class Ahead:
 
     def next_step(self) -> Step:
         """There must be one. Its result may not be ready."""
-        while len(self._steps) < self._most_steps and self._next.steps_left and not self._has_failed:
+        are_large = isinstance(self._runner, Workers) and self._runner.has_large_results
+        most_steps = self._runners * (_LARGE_BATCHES_PER_WORKER if are_large else _BATCHES_PER_RUNNER)
+        while len(self._steps) < most_steps and self._next.steps_left and not self._has_failed:
             self._steps.append(self._start_step())
         return self._steps.popleft()
 

@@ -1,8 +1,10 @@
 """Worker processes that run a transform."""
 
+import ctypes
 import multiprocessing
 import os
 import pickle
+import select
 import signal
 import socket
 import sys
@@ -21,6 +23,9 @@ from ._threads import Threads
 
 # Asked of the system, which may grant less. A larger buffer means fewer switches between the two processes.
 _SOCKET_BYTES = 1 << 20
+# From this size, results take more memory than the processes that make them.
+_LARGE_RESULT_BYTES = 4 << 20
+_IDLE_MILLISECONDS = 10
 
 
 class Workers:
@@ -36,6 +41,11 @@ class Workers:
             self.stop()
             raise
         self._turns = cycle(self._workers)
+
+    @property
+    def has_large_results(self) -> bool:
+        """Until one has come, they are taken to be."""
+        return self._workers[0].has_large_results
 
     def submit(self, task: Task) -> Future[Any]:
         return next(self._turns).submit(task, self._finish)
@@ -59,6 +69,7 @@ class _Worker:
                 end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SOCKET_BYTES)
             self.process = context.Process(target=_serve, args=(theirs, transform), name="resview-worker", daemon=True)
             self.process.start()
+        self.has_large_results = True
         # They start with the first task, when every worker has been forked.
         self._threads: tuple[Threads, Threads] | None = None
 
@@ -75,6 +86,7 @@ class _Worker:
             pickled, buffers = _wire.receive(self._connection)
         except EOFError:
             raise RuntimeError(f"worker process {self.process.pid} {self._fate()}") from None
+        self.has_large_results = _is_large([pickled, *buffers])
         result, error = pickle.loads(pickled, buffers=buffers)
         if error is not None:
             raise error
@@ -108,7 +120,25 @@ def _serve(connection: socket.socket, transform: Transform) -> None:
     connection.setblocking(True)
     with suppress(EOFError, ConnectionError):
         while True:
-            _wire.send(connection, _answer(transform, *_wire.receive(connection)))
+            answer = _answer(transform, *_wire.receive(connection))
+            _wire.send(connection, answer)
+            was_large = _is_large(answer)
+            del answer
+            if was_large:
+                _shrink_if_idle(connection)
+
+
+def _is_large(message: list[Any]) -> bool:
+    return sum(map(len, message)) >= _LARGE_RESULT_BYTES
+
+
+def _shrink_if_idle(connection: socket.socket) -> None:
+    """glibc keeps freed memory, which only a worker that has its next task already can put to use."""
+    if sys.platform == "linux":
+        tasks = select.poll()
+        tasks.register(connection, select.POLLIN)
+        if not tasks.poll(_IDLE_MILLISECONDS) and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+            trim(0)
 
 
 def _end_with_parent(first_parent: int) -> None:

@@ -107,9 +107,10 @@ def test_a_transform_runs_ahead_but_not_far(dataset, tmp_path, workers):
 
     batches = iter(dataset.loader(1, shuffle=None, transform=record, workers=workers, threads=2))
     assert next(batches) is None
-    wait_until(lambda: (tmp_path / "3.seen").exists())
+    assert next(batches) is None
+    wait_until(lambda: (tmp_path / "4.seen").exists())
     time.sleep(0.1)
-    assert len(list(tmp_path.glob("*.seen"))) == 4
+    assert len(list(tmp_path.glob("*.seen"))) == 5
 
 
 def test_any_result_crosses_from_a_worker(path):
