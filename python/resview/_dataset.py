@@ -171,7 +171,7 @@ class Dataset:
         # One number of a range is enough to refuse it.
         given: Any = columns[:1] if isinstance(columns, range) else columns
         columns = names(given)
-        if not all(isinstance(name, str) for name in columns):
+        if isinstance(given, range) or not all(isinstance(name, str) for name in columns):
             raise TypeError("select takes the names of columns; to choose rows, call subset")
         return self._with(self._handle.select(columns), columns)
 

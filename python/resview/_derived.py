@@ -41,7 +41,8 @@ def _flags(mask: Any, length: int) -> NDArray[np.bool_]:
     if flags.dtype != bool:
         raise TypeError(f"a mask is a boolean for each row of the batch, not {flags.dtype}{list(flags.shape)}")
     if flags.shape != (length,):
-        raise ValueError(f"a mask of shape {list(flags.shape)} does not fit {length} rows")
+        hint = "" if flags.ndim else "; a filter gets a batch of rows, and gives a flag for each"
+        raise ValueError(f"a mask of shape {list(flags.shape)} does not fit {length} rows{hint}")
     return flags
 
 
@@ -59,6 +60,8 @@ def packed_flags(pieces: Iterable[NDArray[np.bool_]]) -> bytes:
 def split_settings(sizes: tuple[float, ...], seed: int, shuffle: bool, stratify: Any, by: Any) -> dict[str, Any]:
     if any(isinstance(size, bool) or not isinstance(size, Real) for size in sizes):
         raise TypeError(f"split takes fractions or numbers of rows, as in split(0.9, 0.1), not {sizes}")
+    if seed is None:
+        raise TypeError("seed must be an integer, not None")
     are_counts = all(isinstance(size, Integral) for size in sizes)
     given: Any = sizes
     checked = [count("a number of rows", size) for size in given] if are_counts else list(map(float, sizes))

@@ -42,7 +42,9 @@ class _Job:
                     if not isinstance(rows, Mapping):
                         raise TypeError(f"the function must return a dict of columns, not a {type(rows).__name__}")
                     columns = _agreed(columns, list(rows))
-                    writer.write(rows)
+                    # An empty list has no type to write.
+                    if not all(isinstance(column, list) and not column for column in rows.values()):
+                        writer.write(rows)
                 except Exception as error:
                     error.add_note(f"While mapping rows {first} to {last} of {self.source.path}")
                     raise

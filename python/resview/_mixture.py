@@ -25,6 +25,8 @@ class Mixture:
     ) -> None:
         if not isinstance(sources, Mapping):
             raise TypeError(f"mix takes a dict of datasets by name, not a {type(sources).__name__}")
+        if others := [name for name in sources if not isinstance(name, str)]:
+            raise TypeError(f"the names of sources are strings, not {others[0]!r}")
         self._sources = {name: checked_dataset(source)._clone() for name, source in sources.items()}
         given = None if weights is None else numbers_by_name("weights", weights)
         self._weights = None if given is None else dict(given)

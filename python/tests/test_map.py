@@ -97,3 +97,19 @@ def test_a_result_is_no_more_open_than_its_source(path, tmp_path):
 def test_the_death_of_a_worker_is_an_error(path, tmp_path):
     with pytest.raises(RuntimeError, match=r"worker process \d+ ended with status 3"):
         numbered(path).map(lambda batch: os._exit(3), tmp_path / "out", workers=1, key="dies")
+
+
+def test_batches_and_whole_parts_may_give_empty_lists(path, tmp_path):
+    def late(batch):
+        return {"y": [[int(row)] for row in batch["id"] if 605 < row < 700]}
+
+    result = numbered(path).map(late, tmp_path / "out", batch_size=10)
+    assert result["y"].tolist() == [[row] for row in range(606, 700)]
+
+
+def test_rows_added_to_a_result_are_neither_returned_nor_lost(path, tmp_path):
+    dataset = numbered(path).select("id")
+    resview.append(dataset.map(dict, tmp_path / "out").path, dataset[:1])
+    for key in ("", "another"):
+        with pytest.raises(FileExistsError, match="did not make all"):
+            dataset.map(dict, tmp_path / "out", key=key)

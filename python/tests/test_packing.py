@@ -114,6 +114,7 @@ def test_padding_has_a_side_a_multiple_and_a_mask(path):
         (lambda ds: ds.pack("n", 4, overflow="split"), "one ragged level"),
         (lambda ds: ds.pack(["a", "b"], 4, overflow="split"), "row 0 has 1 items .* and 3"),
         (lambda ds: ds.pack("a", 4, overflow="split", fill={"a": 0.5}), "cannot fill"),
+        (lambda ds: ds.pack("gaps", 4, overflow="split"), "items may be missing"),
         (lambda ds: ds.loader(seq_len=2, columns=["a", "b"]), "equal lengths"),
         (lambda ds: ds.loader(group_by_length="n"), "not ragged"),
         (lambda ds: ds.loader(pad={"a": resview.Pad(10, multiple=8)}), "no multiple of 8"),
@@ -124,7 +125,7 @@ def test_padding_has_a_side_a_multiple_and_a_mask(path):
 )
 def test_bad_input_is_named(path, call, words):
     with pytest.raises(ValueError, match=words):
-        call(write(path, {"a": [[1], [2, 3, 4]], "b": [[1, 2, 3], [4]], "n": [1, 2]}))
+        call(write(path, {"a": [[1], [2, 3, 4]], "b": [[1, 2, 3], [4]], "n": [1, 2], "gaps": [[1, None], []]}))
 
 
 @pytest.mark.parametrize("options", [{"shuffle": "full"}, {}, {"chunk_bytes": 4096, "lanes": 2, "world_size": 2}])

@@ -1,7 +1,7 @@
 //! Running a function over a dataset into a cached one, in parts that outlive a kill.
 //!
-//! Each part's metadata says which map it belongs to and where it starts. So the parts that are finished but not yet
-//! committed are all the record that the next call needs.
+//! Each part's metadata says which map it belongs to, where it starts and how many parts there are. So the parts that
+//! are finished but not yet committed are all the record that the next call needs.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -15,9 +15,9 @@ use crate::dataset::{CommitOptions, Dataset, Part, WriteOptions, Writer, commit,
 use crate::disk::{LOCK_SUFFIX, Turn};
 use crate::error::{InFile, ensure, err};
 use crate::parallel::{cores, for_each};
-use crate::{Batch, Error, Result};
+use crate::{Batch, Error, ErrorKind, Result};
 
-/// The key in the metadata.
+/// The key in the metadata, whose value is those three with spaces between them.
 const TAG: &str = "resview.map";
 
 /// Enough parts to share among workers, and none so large that a kill loses much. The workers do not enter into it, so
@@ -168,10 +168,11 @@ impl Mapping {
 
     /// The parts that are still to be written.
     pub fn tasks(&self) -> Vec<MapTask> {
+        let parts = self.starts().count();
         let left = self.starts().filter(|start| self.fresh.is_none() && !self.finished.contains(start));
         let task = |start: u64| MapTask {
             rows: start..self.source.rows().min(start.saturating_add(self.part_rows)),
-            metadata: (TAG, format!("{} {start}", self.identity)),
+            metadata: (TAG, format!("{} {start} {parts}", self.identity)),
         };
         left.map(task).collect()
     }
@@ -187,9 +188,15 @@ impl Mapping {
             let lost = || err!(Changed, "a part of the map is missing or damaged; the next call writes it again");
             return self.open_if_fresh()?.ok_or_else(|| lost().in_file(&self.path));
         };
-        parts.iter().try_for_each(|(_, columns)| check_same(&parts[0].1, columns)).in_file(self.source.path())?;
+        // A part with no columns has no rows.
+        let columns: Vec<_> = parts.iter().map(|(_, columns)| columns).filter(|columns| !columns.is_empty()).collect();
+        columns.iter().try_for_each(|own| check_same(columns[0], own)).in_file(self.source.path())?;
         let parts: Vec<Part> = parts.into_iter().map(|(part, _)| part).collect();
-        commit(&self.path, &parts, &CommitOptions::new().replace(true).progress(&self.source.progress()))?;
+        let options = CommitOptions::new().replace(true).progress(&self.source.progress());
+        commit(&self.path, &parts, &options).map_err(|error| match error.kind() {
+            ErrorKind::SchemaMismatch => error.with_advice("the function must give the same types for every batch"),
+            _ => error,
+        })?;
         let replaced = || err!(Changed, "another process has mapped something else to this path").in_file(&self.path);
         self.open_if_fresh()?.ok_or_else(replaced)
     }
@@ -201,7 +208,7 @@ impl Mapping {
 
     /// The first row that a tag names, if it is one of this map's.
     fn start_in(&self, tag: &str) -> Option<u64> {
-        tag.strip_prefix(&self.identity)?.trim_start().parse().ok()
+        tag.strip_prefix(&self.identity)?.split_whitespace().next()?.parse().ok()
     }
 
     fn open_if_fresh(&self) -> Result<Option<Dataset>> {
@@ -211,8 +218,9 @@ impl Mapping {
             }
             opened => opened?,
         };
-        let Some(tag) = result.metadata()?.remove(TAG).filter(|_| self.path.is_dir()) else {
-            let cause = "map did not make this dataset, so it will not replace it; choose another path";
+        let has_its_parts = |tag: &String| self.path.is_dir() && tag.ends_with(&format!(" {}", result.table().files()));
+        let Some(tag) = result.metadata()?.remove(TAG).filter(has_its_parts) else {
+            let cause = "map did not make all of this dataset, so it will not replace it; choose another path";
             return Err(Error::from(io::Error::new(io::ErrorKind::AlreadyExists, cause)).in_file(&self.path));
         };
         Ok(self.start_in(&tag).map(|_| result))

@@ -38,6 +38,11 @@ impl PackOptions {
     fn check(&self, field: &Field) -> Result<()> {
         ensure!(field.depth == 1, InvalidArgument, "packing needs one ragged level, not {}", field.depth);
         ensure!(field.item_bytes() > 0, InvalidArgument, "packing needs items of at least one byte");
+        ensure!(
+            !field.is_nullable(1),
+            InvalidArgument,
+            "items may be missing, and once packed they would look like zeros; give them values first"
+        );
         ensure!(!["position_ids", "segment_ids"].contains(&field.name()), InvalidArgument, "packing adds this column");
         byte_len_of(field.dtype, &[&[1, self.len], field.item_shape()].concat()).map(drop)
     }
