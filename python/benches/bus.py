@@ -216,6 +216,7 @@ def packed(case: str, directory: Path) -> None:
 
     forms = {
         "run on": (1, "split", BATCH),
+        "run on, batches of 512": (1, "split", 512),
         "run on, batches of 256": (1, "split", 256),
         "90% splits, run on": (0.9, "split", BATCH),
         "whole documents": (1, "truncate", BATCH),

@@ -1,4 +1,4 @@
-"""Splits, mixtures, packing and map, beside plain datasets and Hugging Face datasets. Arguments pick cases by name."""
+"""Splits, mixtures, packing and map, beside plain datasets, Grain and Hugging Face. Arguments pick cases by name."""
 
 import itertools
 import os
@@ -6,7 +6,7 @@ import resource
 import sysconfig
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from timing import compare, drain, seconds, wanted
 
 import resview
 
-ROUNDS = 3
+ROUNDS = 5
 LENGTH = 2048
 
 random = np.random.default_rng(0)
@@ -68,38 +68,81 @@ def rows(case: str, directory: Path) -> None:
         compare(f"{case}, {state}", 1e-6, "M rows/s", ROUNDS, runs)
 
 
+def packed_eighths(dataset: resview.Dataset) -> resview.Mixture:
+    parts = eighths(dataset).items()
+    return resview.mix({name: part.pack("tokens", LENGTH, overflow="split") for name, part in parts})
+
+
 def packed(case: str, directory: Path) -> None:
     dataset = documents(directory / "tokens.resv", 1_000_000, 400)
     train = dataset.split(0.9)[0]
-    run_on = train.pack("tokens", LENGTH, overflow="split")
-    whole = train.pack("tokens", LENGTH, overflow="truncate")
-    mixture = resview.mix(
-        {name: part.pack("tokens", LENGTH, overflow="split") for name, part in eighths(dataset).items()}
-    )
+    contenders: dict[str, Any] = {
+        "mixture of eight, run on": packed_eighths(dataset),
+        "split, run on": train.pack("tokens", LENGTH, overflow="split"),
+        "split, whole": train.pack("tokens", LENGTH, overflow="truncate"),
+    }
+    cold = dataset.path if "cold" in case else None
     windows = dataset.loader(32, seq_len=LENGTH)
-    runs = {"token windows": epoch(windows, len(windows) * 32)}
-    contenders: dict[str, Any] = {"split, run on": run_on, "split, whole": whole, "mixture of eight, run on": mixture}
+    runs = {"token windows": epoch(windows, len(windows) * 32, cold)}
     for name, data in contenders.items():
-        runs[f"{name}, tokens alone"] = epoch(data.loader(32, columns="tokens"), len(data))
-        runs[f"{name}, all columns"] = epoch(data.loader(32), len(data))
+        runs[name] = epoch(data.loader(32), len(data), cold)
+        if not cold:
+            runs[f"{name}, tokens alone"] = epoch(data.loader(32, columns="tokens"), len(data))
     compare(case, LENGTH * 1e-6, "M tokens/s", ROUNDS, runs)
+
+
+def padding(case: str, directory: Path) -> None:
+    dataset = documents(directory / "tokens.resv", 1_000_000, 400)
+    whole = dataset.split(0.9)[0].pack("tokens", LENGTH, overflow="truncate")
     real = sum(np.count_nonzero(page["segment_ids"]) for page in whole.select("segment_ids").scan())
-    print(f"  real tokens in whole documents' rows: {real / (len(whole) * LENGTH):.2%}")
+    print(f"{case}\n  real tokens in whole documents' rows: {real / (len(whole) * LENGTH):.2%}")
     batches = dataset.loader(64, group_by_length="tokens", pad={"tokens": None})
     real, total = np.sum([(batch["tokens_length"].sum(), batch["tokens"].size) for batch in batches], axis=0)
     print(f"  padding when grouped by length: {1 - real / total:.2%}")
 
 
-def peer(case: str, directory: Path) -> None:
-    """Hugging Face datasets packs with `map`, which is left out of its time."""
-    import datasets
+def array_records(path: Path, records: Iterable[bytes]) -> Any:
+    """A Grain dataset, from a file with the settings for random access."""
+    import grain
+    from array_record.python.array_record_module import ArrayRecordWriter
 
-    ours = documents(directory / "tokens.resv", 100_000, 400).pack("tokens", LENGTH, overflow="split")
+    writer = ArrayRecordWriter(str(path), "group_size:1,uncompressed")
+    for record in records:
+        writer.write(record)
+    writer.close()
+    return grain.MapDataset.source(grain.sources.ArrayRecordDataSource(str(path)))
+
+
+def peers(case: str, directory: Path) -> None:
+    """Rows that are packed before are packed outside of the time."""
+    import datasets
+    import grain
+
+    train = documents(directory / "tokens.resv", 50_000, 400).split(0.9)[0]
+    ours = train.pack("tokens", LENGTH, overflow="split")
     resview.export(ours, directory / "packed.arrow", format="arrow-stream")
-    theirs = datasets.Dataset.from_file(str(directory / "packed.arrow")).with_format("numpy")
+    arrow = datasets.Dataset.from_file(str(directory / "packed.arrow")).with_format("numpy")
+    unpacked = array_records(directory / "documents", (row["tokens"].tobytes() for row in train))
+    rows = array_records(directory / "rows", (b"".join(column.tobytes() for column in row.values()) for row in ours))
+    # Over cached files, its threads only slow it.
+    reading = grain.ReadOptions(num_threads=0)
+
+    def grain_packing() -> Any:
+        shuffled = unpacked.shuffle(0).map(lambda record: {"tokens": np.frombuffer(record, np.uint16)})
+        options = {"length_struct": {"tokens": LENGTH}, "split_full_length_features": True}
+        return grain.experimental.ConcatThenSplitIterDataset(shuffled.to_iter_dataset(reading), **options).batch(32)
+
+    def grain_packed_before() -> Any:
+        return rows.shuffle(0).map(lambda record: np.frombuffer(record, np.uint8)).batch(32).to_iter_dataset(reading)
+
+    def timed(batches: Callable[[], Any]) -> Callable[[], float]:
+        return lambda: seconds(lambda: drain(batches())) / len(ours)
+
     runs = {
         "resview": epoch(ours.loader(32), len(ours)),
-        "Hugging Face datasets, packed before": lambda: seconds(lambda: drain(theirs.shuffle().iter(32))) / len(ours),
+        "Hugging Face datasets, packed before": timed(lambda: arrow.shuffle().iter(32)),
+        "Grain": timed(grain_packing),
+        "Grain, packed before": timed(grain_packed_before),
     }
     compare(case, LENGTH * 1e-6, "M tokens/s", ROUNDS, runs)
 
@@ -181,8 +224,10 @@ CASES = {
     "planning": planning,
     "1,000 sources": many_sources,
     "shuffled rows of 1 KiB": rows,
-    "packed rows": packed,
-    "beside a peer": peer,
+    "packed rows, warm": packed,
+    "packed rows, cold": packed,
+    "padding": padding,
+    "beside peers": peers,
     "map with GPT-2's tokenizer": tokenizing,
 }
 

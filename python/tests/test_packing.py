@@ -163,5 +163,5 @@ def test_grouping_counts_against_the_budget(path):
     dataset = write(path, {"t": resview.Ragged(np.ones(0, np.uint8), np.zeros(2_000_001, np.int64))})
     dataset.loader(memory_budget=9 << 20)
     for budget in (4 << 20, 9 << 20):
-        with pytest.raises(resview.Error, match="budget of .* is too small"):
+        with pytest.raises(resview.Error, match=r"budget of .* is too small"):
             dataset.loader(group_by_length="t", memory_budget=budget)

@@ -31,7 +31,7 @@ mod strided;
 
 #[doc(hidden)]
 pub use bare_stripe::BareStripe;
-pub(crate) use boundaries::{Ids, boundary_words};
+pub(crate) use boundaries::{Ids, boundary_words, document_lengths};
 pub use buffer::{Input, Output};
 pub use conversion::Scaling;
 pub(crate) use conversion::check_conversion;

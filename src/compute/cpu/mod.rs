@@ -21,7 +21,7 @@ use super::conversion::{Conversion, Presence};
 use super::engine::{Engine, presence_in, with_converted};
 use super::operations::Sealed;
 use super::strided::StridedCopy;
-use super::{Compute, Input, Output, Scaling};
+use super::{Compute, Ids, Input, Output, Scaling};
 use crate::error::err;
 use crate::{Array, Column, DType, Host, MallocResource, RefResourceViewMut, Result, parallel};
 
@@ -90,6 +90,11 @@ impl Cpu {
         let kernels = instruction_set.kernels();
         let kernels = kernels.ok_or_else(|| err!(Unsupported, "this processor lacks {instruction_set:?}"))?;
         Ok(Self { instruction_set, kernels, ..self })
+    }
+
+    /// Fills packed rows of `len` items from their boundaries.
+    pub(crate) fn fill_ids(&self, ids: Ids, boundaries: &[u64], len: usize, rows: &mut [i32]) {
+        (self.kernels.fill_ids)(ids, boundaries, len, rows);
     }
 
     /// As [`Compute::convert_column`], with the values at the start of `out`.

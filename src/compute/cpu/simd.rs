@@ -4,6 +4,7 @@ use half::f16;
 use half::slice::HalfFloatSliceExt;
 
 use super::convert::Block;
+use crate::compute::boundaries::Ids;
 use crate::compute::predicate::Term;
 
 /// The steps that compilers do not vectorise by themselves.
@@ -43,12 +44,15 @@ pub(super) struct Kernels {
     pub convert: fn(Block<'_>) -> bool,
     /// See [`Simd::round_to_f16`].
     pub round_to_f16: fn(&[f32], &mut [f16]),
+    /// See [`fill_rows`](crate::compute::boundaries::fill_rows).
+    pub fill_ids: fn(Ids, &[u64], usize, &mut [i32]),
 }
 
 /// Defines `fn $name()`, which returns the loops compiled for `$simd` if the processor has the features.
 macro_rules! define_kernels {
     ($name:ident, $simd:ty $(, $feature:tt)*) => {
         pub(super) fn $name() -> Option<&'static $crate::compute::cpu::Kernels> {
+            use $crate::compute::boundaries::{Ids, fill_rows};
             use $crate::compute::cpu::{Kernels, convert, select};
             use $crate::compute::predicate::Term;
 
@@ -75,6 +79,11 @@ macro_rules! define_kernels {
                 unsafe { <$simd>::round_to_f16(values, out) }
             }
 
+            $(#[target_feature(enable = $feature)])*
+            unsafe fn fill_ids(ids: Ids, boundaries: &[u64], len: usize, rows: &mut [i32]) {
+                fill_rows(ids, boundaries, len, rows)
+            }
+
             static KERNELS: Kernels = Kernels {
                 // SAFETY: the table leaves this function only if the processor has the features.
                 mark: |terms, width, stencil, marks| unsafe { mark(terms, width, stencil, marks) },
@@ -84,6 +93,8 @@ macro_rules! define_kernels {
                 convert: |block| unsafe { convert(block) },
                 // SAFETY: as above.
                 round_to_f16: |values, out| unsafe { round_to_f16(values, out) },
+                // SAFETY: as above.
+                fill_ids: |ids, boundaries, len, rows| unsafe { fill_ids(ids, boundaries, len, rows) },
             };
             (true $(&& is_x86_feature_detected!($feature))*).then_some(&KERNELS)
         }

@@ -75,7 +75,7 @@ impl Target for HostTarget<'_, '_> {
 
     fn ids(&mut self, ids: Ids, boundaries: &Self::Boundaries, rows: usize, len: usize) -> Result<RefResourceView<u8>> {
         let mut out = self.stage(rows.saturating_mul(len).saturating_mul(size_of::<i32>()))?.cast::<i32>()?;
-        ids.fill(boundaries, len, &mut out);
+        Cpu::new().fill_ids(ids, boundaries, len, &mut out);
         Ok(out.freeze().into_bytes())
     }
 

@@ -7,11 +7,11 @@ use super::cursor::lengths_changed;
 use super::lengths::ItemIndex;
 use super::packing::{Overflow, Packing};
 use crate::batch::Field;
-use crate::compute::{Ids, boundary_words};
+use crate::compute::{Cpu, Ids, boundary_words, document_lengths};
 use crate::table::{
     ColumnLayout, Condensed, Extent, Extents, Fetch, IdsFrom, Located, Table, Visit, locate_all, repeated,
 };
-use crate::{DType, LogicalType, Progress, RefResourceView, Result};
+use crate::{DType, LogicalType, Progress, RefResourceView, RefResourceViewMut, Result};
 
 /// About how much fill is copied at a time.
 const FILLER_BYTES: usize = 16 << 10;
@@ -50,18 +50,36 @@ enum Content {
 }
 
 /// What some rows are made of.
-#[derive(Default)]
-struct Segments {
-    /// Ranges of the located items. None is empty.
-    items: Vec<Range<usize>>,
-    /// For each row, where its segments end.
-    row_ends: Vec<usize>,
+struct Found<'a> {
+    documents: Vec<Located<'a>>,
+    runs: Vec<ItemRun>,
+    boundaries: RefResourceView<u64>,
 }
 
-impl Segments {
-    fn rows(&self) -> impl Iterator<Item = &[Range<usize>]> {
-        let starts = [0].into_iter().chain(self.row_ends.iter().copied());
-        starts.zip(&self.row_ends).map(|(start, &end)| &self.items[start..end])
+/// Consecutive items among those that were located, at least one, and how much padding follows them.
+struct ItemRun {
+    items: Range<usize>,
+    padding: usize,
+}
+
+/// Boundaries in the making.
+struct Ends {
+    words: RefResourceViewMut<u64>,
+    per_row: usize,
+}
+
+impl Ends {
+    fn new(rows: &[Range<u64>], len: usize, fetch: &Fetch<'_>) -> Result<Self> {
+        let count: usize = rows.iter().map(|rows| (rows.end - rows.start) as usize).sum();
+        let per_row = boundary_words(len);
+        let mut words = fetch.scratch(count.saturating_mul(per_row * size_of::<u64>()))?.cast::<u64>()?;
+        words.fill(0);
+        Ok(Self { words, per_row })
+    }
+
+    #[inline]
+    fn set(&mut self, row: usize, last_item: usize) {
+        self.words[row * self.per_row + last_item / 64] |= 1 << (last_item % 64);
     }
 }
 
@@ -105,139 +123,124 @@ impl Packed {
         index: &ItemIndex,
         rows: &[Range<u64>],
         fetch: &mut Fetch<'a>,
-    ) -> Result<(Vec<Located<'a>>, Segments)> {
+    ) -> Result<Found<'a>> {
         let len = self.len as u64;
         let items: Vec<_> = rows.iter().map(|rows| rows.start * len..index.items.min(rows.end * len)).collect();
-        let (documents, skipped): (Vec<_>, Vec<_>) = items.iter().map(|items| index.rows_around(items)).unzip();
-        let located = locate_all(&*self.documents, &documents, fetch)?;
-        let mut offsets = &located[0].offsets[0][..];
-        let mut segments = Segments::default();
-        for ((items, documents), skipped) in items.iter().zip(documents).zip(skipped) {
-            let count = (documents.end - documents.start) as usize;
-            let mut ends = offsets[1..=count].iter().map(|&end| end as usize).peekable();
-            let mut next = offsets[0] as usize + skipped;
-            let last = next + (items.end - items.start) as usize;
-            while next < last {
-                let row_end = last.min(next + self.len);
-                while next < row_end {
-                    while ends.next_if(|&end| end <= next).is_some() {}
-                    let end = row_end.min(*ends.peek().ok_or_else(lengths_changed)?);
-                    segments.items.push(next..end);
-                    next = end;
-                }
-                segments.row_ends.push(segments.items.len());
+        let (around, skipped): (Vec<_>, Vec<_>) = items.iter().map(|items| index.rows_around(items)).unzip();
+        let documents = locate_all(&*self.documents, &around, fetch)?;
+        let mut offsets = &documents[0].offsets[0][..];
+        let mut ends = Ends::new(rows, self.len, fetch)?;
+        let mut runs = Vec::with_capacity(rows.len());
+        let mut first_row = 0;
+        for ((items, around), skipped) in items.iter().zip(around).zip(skipped) {
+            let own = &offsets[..=(around.end - around.start) as usize];
+            offsets = &offsets[own.len() - 1..];
+            let first = own[0] as usize + skipped;
+            let count = (items.end - items.start) as usize;
+            if first + count > own[own.len() - 1] as usize {
+                return Err(lengths_changed());
             }
-            offsets = &offsets[count..];
+            // A document ends where it did, and at the end of each row. Those before `first` wrap around.
+            let last_items = own.iter().map(|&end| (end as usize).wrapping_sub(first + 1));
+            last_items
+                .filter(|&last| last < count)
+                .for_each(|last| ends.set(first_row + last / self.len, last % self.len));
+            for start in (0..count).step_by(self.len) {
+                ends.set(first_row, self.len.min(count - start) - 1);
+                first_row += 1;
+            }
+            runs.push(ItemRun { items: first..first + count, padding: count.next_multiple_of(self.len) - count });
         }
-        Ok((located, segments))
+        Ok(Found { documents, runs, boundaries: ends.words.freeze() })
     }
 
-    fn find_whole<'a>(
-        &'a self,
-        packing: &Packing,
-        rows: &[Range<u64>],
-        fetch: &mut Fetch<'a>,
-    ) -> Result<(Vec<Located<'a>>, Segments)> {
-        let mut segments = Segments::default();
-        let mut runs = Vec::new();
+    fn find_whole<'a>(&'a self, packing: &Packing, rows: &[Range<u64>], fetch: &mut Fetch<'a>) -> Result<Found<'a>> {
+        let mut wanted = Vec::new();
         let mut count = 0;
-        // Each segment's document: at first its number, and then its index among those that are located.
-        let mut documents = Vec::new();
+        // Each row's documents: at first their numbers, and then their indices among those that are located.
+        let mut indices = Vec::new();
+        let mut counts = Vec::new();
         for rows in rows {
-            let before = documents.len();
-            for row in rows.clone() {
-                documents.extend(packing.documents_of(row));
-                segments.row_ends.push(documents.len());
+            let before = indices.len();
+            for of_row in rows.clone().map(|row| packing.documents_of(row)) {
+                counts.push(of_row.len());
+                indices.extend(of_row);
             }
-            let own = &mut documents[before..];
+            let own = &mut indices[before..];
             let span = own.iter().fold(own[0]..own[0], |span, &next| span.start.min(next)..span.end.max(next + 1));
             if span.end - span.start <= DENSE_ENOUGH * own.len() as u64 && rows.end - rows.start > 1 {
                 own.iter_mut().for_each(|document| *document = count + *document - span.start);
                 count += span.end - span.start;
-                runs.push(span);
+                wanted.push(span);
             } else {
                 for document in own {
-                    runs.push(*document..*document + 1);
+                    wanted.push(*document..*document + 1);
                     *document = count;
                     count += 1;
                 }
             }
         }
-        let located = locate_all(&*self.documents, &runs, fetch)?;
-        let offsets = &located[0].offsets[0];
-        segments.items.extend(documents.into_iter().map(|index| {
-            let start = offsets[index as usize];
-            start as usize..offsets[index as usize + 1].min(start.saturating_add(self.len as u64)) as usize
-        }));
-        let overflows = |row: &[Range<usize>]| row.iter().map(Range::len).sum::<usize>() > self.len;
-        if segments.items.iter().any(Range::is_empty) || segments.rows().any(overflows) {
-            return Err(lengths_changed());
+        let documents = locate_all(&*self.documents, &wanted, fetch)?;
+        let offsets = &documents[0].offsets[0];
+        let mut ends = Ends::new(rows, self.len, fetch)?;
+        let mut runs = Vec::with_capacity(indices.len());
+        let mut indices = indices.into_iter().map(|index| index as usize);
+        for (row, count) in counts.into_iter().enumerate() {
+            let mut filled = 0;
+            for (index, left) in indices.by_ref().take(count).zip((0..count).rev()) {
+                let start = offsets[index] as usize;
+                let kept = self.len.min(offsets[index + 1] as usize - start);
+                filled += kept;
+                if kept == 0 || filled > self.len {
+                    return Err(lengths_changed());
+                }
+                ends.set(row, filled - 1);
+                runs.push(ItemRun {
+                    items: start..start + kept,
+                    padding: if left == 0 { self.len - filled } else { 0 },
+                });
+            }
         }
-        Ok((located, segments))
+        Ok(Found { documents, runs, boundaries: ends.words.freeze() })
     }
 
-    /// One column of the rows. Neighbours stay one extent, so that they are read as one.
+    /// The extents of one packed column. `position` is its place among the documents' columns.
     fn items<'a>(
         &self,
-        segments: &Segments,
-        values: &Extents<'a>,
-        item_bytes: usize,
+        found: &mut Found<'a>,
+        position: usize,
         filler: &'a [u8],
         fills_first: bool,
     ) -> Result<Vec<Extent<'a>>> {
-        let mut extents = Vec::new();
-        let mut run = 0..0;
-        let mut flush = |run: &mut Range<usize>, fill: usize| {
-            let bytes = run.start * item_bytes..run.end * item_bytes;
-            if bytes.end > values.bytes() {
+        let values = Extents::new(std::mem::take(&mut found.documents[position].values));
+        let item_bytes = self.documents.columns()[position].item_bytes;
+        let mut lengths = found.boundaries.chunks(boundary_words(self.len)).flat_map(document_lengths);
+        let mut extents = Vec::with_capacity(found.runs.len());
+        for ItemRun { items, padding } in &found.runs {
+            if items.end * item_bytes > values.bytes() {
                 return Err(lengths_changed());
             }
-            if !bytes.is_empty() {
-                extents.extend(values.within(bytes));
+            let mut start = items.start;
+            while start < items.end {
+                let end =
+                    if fills_first { start + lengths.next().expect("documents fill the runs") } else { items.end };
+                extents.extend(fills_first.then(|| Extent::Held(&filler[..item_bytes])));
+                extents.extend(values.within((start + usize::from(fills_first)) * item_bytes..end * item_bytes));
+                start = end;
             }
-            extents.extend(repeated(&Extent::Held(filler), fill * item_bytes));
-            run.start = run.end;
-            Ok(())
-        };
-        for row in segments.rows() {
-            for segment in row {
-                if fills_first || segment.start != run.end {
-                    flush(&mut run, fills_first.into())?;
-                    run.start = segment.start + usize::from(fills_first);
-                }
-                run.end = segment.end;
-            }
-            let padding = self.len - row.iter().map(Range::len).sum::<usize>();
-            if padding > 0 {
-                flush(&mut run, padding)?;
-            }
+            extents.extend(repeated(&Extent::Held(filler), padding * item_bytes));
         }
-        flush(&mut run, 0)?;
         Ok(extents)
     }
 
-    fn boundaries(&self, segments: &Segments, fetch: &Fetch<'_>) -> Result<RefResourceView<u64>> {
-        let words = boundary_words(self.len);
-        let mut boundaries = fetch.scratch(segments.row_ends.len() * words * size_of::<u64>())?.cast::<u64>()?;
-        boundaries.fill(0);
-        for (words, row) in boundaries.chunks_mut(words).zip(segments.rows()) {
-            let mut end = 0;
-            for segment in row {
-                end += segment.len();
-                words[(end - 1) / 64] |= 1 << ((end - 1) % 64);
-            }
-        }
-        Ok(boundaries.freeze())
-    }
-
     /// A column of ids, or what stands for it.
-    fn ids(&self, ids: Ids, segments: &Segments, fetch: &Fetch<'_>) -> Result<Extent<'static>> {
-        let boundaries = self.boundaries(segments, fetch)?;
+    fn ids(&self, ids: Ids, boundaries: &RefResourceView<u64>, fetch: &Fetch<'_>) -> Result<Extent<'static>> {
         if self.is_condensed {
-            return Ok(Extent::Owned(Box::new(boundaries.into_bytes())));
+            return Ok(Extent::Owned(Box::new(boundaries.clone().into_bytes())));
         }
-        let mut rows = fetch.scratch(segments.row_ends.len() * self.len * size_of::<i32>())?.cast::<i32>()?;
-        ids.fill(&boundaries, self.len, &mut rows);
+        let items = boundaries.len() / boundary_words(self.len) * self.len;
+        let mut rows = fetch.scratch(items.saturating_mul(size_of::<i32>()))?.cast::<i32>()?;
+        Cpu::new().fill_ids(ids, boundaries, self.len, &mut rows);
         Ok(Extent::Owned(Box::new(rows.freeze().into_bytes())))
     }
 }
@@ -276,18 +279,16 @@ impl Table for Packed {
     }
 
     fn locate<'a>(&'a self, rows: &[Range<u64>], fetch: &mut Fetch<'a>, visit: &mut dyn Visit<'a>) -> Result<()> {
-        let (mut located, segments) = match &*self.plan {
+        let mut found = match &*self.plan {
             Plan::EndToEnd(index) => self.find_end_to_end(index, rows, fetch)?,
             Plan::Whole(packing) => self.find_whole(packing, rows, fetch)?,
         };
         for (index, content) in self.contents.iter().enumerate() {
             let values = match content {
-                Content::Ids(_) if segments.row_ends.is_empty() || self.columns[index].item_bytes == 0 => Vec::new(),
-                Content::Ids(ids) => vec![self.ids(*ids, &segments, fetch)?],
+                Content::Ids(_) if rows.is_empty() || self.columns[index].item_bytes == 0 => Vec::new(),
+                Content::Ids(ids) => vec![self.ids(*ids, &found.boundaries, fetch)?],
                 Content::Items { position, filler, fills_first } => {
-                    let values = Extents::new(std::mem::take(&mut located[*position].values));
-                    let item_bytes = self.documents.columns()[*position].item_bytes;
-                    self.items(&segments, &values, item_bytes, filler, *fills_first)?
+                    self.items(&mut found, *position, filler, *fills_first)?
                 }
             };
             visit.column(index, Located::flat(values), fetch)?;

@@ -23,7 +23,7 @@ struct alignas(16) Numbering {
     u32 rows, len;
 };
 
-// `Ids::fill` in boundaries.rs. Each entry has `per_entry` blocks, and a warp takes a row.
+// `fill_rows` in boundaries.rs. Each entry has `per_entry` blocks, and a warp takes a row.
 KERNEL void number_rows(const Numbering* entries, u32 per_entry) {
     __shared__ Numbering entry;
     if (threadIdx.x == 0) entry = entries[blockIdx.x / per_entry];

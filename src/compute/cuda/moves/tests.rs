@@ -46,7 +46,7 @@ fn ids_equal_the_hosts_at_any_length() {
             let mut expected = vec![-1; rows * len + 8];
             let target = moves.start(stream.upload(bytemuck::cast_slice::<i32, u8>(&expected)).unwrap()).unwrap();
             moves.push_ids(ids, &boundaries, len).unwrap();
-            ids.fill(&bits, len, &mut expected[..rows * len]);
+            crate::compute::Cpu::new().fill_ids(ids, &bits, len, &mut expected[..rows * len]);
             cases.push((len, target, expected));
         }
     }
