@@ -10,7 +10,9 @@ from . import _native
 from ._errors import SchemaError
 from ._fingerprint import fingerprint
 from ._nested import structs_around, structs_in
+from ._options import Compression, codecs
 from ._progress import Bar
+from ._storage import Storage, options_of
 from ._task import Task
 from ._writer import PartWriter
 
@@ -27,12 +29,14 @@ class _Job:
     function: Callable[[dict[str, Any]], Any]
     path: str
     batch_size: int
+    compression: Compression
+    storage: Storage | None
 
     def write(self, part: Part) -> list[str]:
         """Returns the columns."""
         start, stop, metadata = part
         columns = None
-        with PartWriter(self.path) as writer:
+        with PartWriter(self.path, compression=self.compression, storage_options=options_of(self.storage)) as writer:
             writer.set_metadata(*metadata)
             # An empty source is mapped too, for its columns.
             for first in range(start, max(stop, 1), self.batch_size):
@@ -64,13 +68,15 @@ def mapped(
     batch_size: int,
     workers: int,
     key: str,
+    compression: Compression,
+    storage: Storage | None,
 ) -> _native.Dataset:
     """Opens the result at `path`, first making it if it is missing or stale."""
     key = key or f"function {fingerprint(function)}"
-    with closing(_native.MapSteps(source._handle, path, key, batch_size)) as mapping:
+    with closing(_native.MapSteps(source._handle, path, key, batch_size, codecs(compression), storage)) as mapping:
         if parts := mapping.tasks():
             logging.getLogger("resview").info("mapping to %s: %d parts to do", path, len(parts))
-            job = _Job(source, function, path, batch_size)
+            job = _Job(source, function, path, batch_size, compression, storage)
             columns = None
             with closing(_write(job, parts, workers)) as written, closing(Bar("mapping", " rows")) as bar:
                 done = len(source) - sum(stop - start for start, stop, _ in parts)

@@ -9,6 +9,7 @@ use resview::dataset::{self, MapOptions};
 
 use crate::dataset::Dataset;
 use crate::interrupt::interruptible;
+use crate::options::{Codecs, Storage, storage_options, write_options};
 
 /// A part's first row, its end, and the entry for its metadata.
 type TaskParts = (u64, u64, (&'static str, String));
@@ -23,9 +24,18 @@ pub struct MapSteps {
 #[pymethods]
 impl MapSteps {
     #[new]
-    fn new(py: Python<'_>, source: &Dataset, path: PathBuf, key: String, batch_size: u64) -> PyResult<Self> {
+    fn new(
+        py: Python<'_>,
+        source: &Dataset,
+        path: PathBuf,
+        key: String,
+        batch_size: u64,
+        codecs: Codecs,
+        storage: Option<Storage>,
+    ) -> PyResult<Self> {
         let progress = Progress::new();
-        let options = MapOptions::new(key).batch_size(batch_size);
+        let writing = write_options(None, None, codecs, &progress)?.storage(&storage_options(storage));
+        let options = MapOptions::new(key).batch_size(batch_size).writing(&writing);
         let begin = || dataset::Mapping::begin(&source.0.with_progress(&progress), path, &options);
         Ok(Self { mapping: Some(interruptible(py, &progress, begin)?), progress })
     }

@@ -60,8 +60,13 @@ impl Codecs {
         with_prefixes(name).find_map(|name| self.by_name.get(name).copied()).or(self.usual).unwrap_or_default()
     }
 
+    /// Each with the name that it is for; the usual one with an empty name.
+    pub(crate) fn choices(&self) -> impl Iterator<Item = (&str, Compression)> {
+        self.by_name.iter().map(|(name, codec)| (name.as_str(), *codec)).chain(self.usual.map(|codec| ("", codec)))
+    }
+
     fn all(&self) -> impl Iterator<Item = Compression> {
-        self.by_name.values().copied().chain(self.usual)
+        self.choices().map(|(_, codec)| codec)
     }
 
     /// Whether any was asked for, even [`Compression::None`].

@@ -26,9 +26,14 @@ fn an_import_is_skipped_until_a_source_or_an_option_changes() {
 fn a_touched_source_is_compared_by_its_bytes_or_imported_again() {
     let long_text = format!("n\n{}", "12\n".repeat(200_000)).into_bytes();
     let idx = [&[0, 0, 8, 1, 0, 8, 0, 0][..], &[b'2'; 8 << 16]].concat();
-    for (name, mut bytes, is_compared) in
-        [("a.csv", long_text, true), ("a.idx", idx, true), ("a.png", b"12\n".into(), false)]
-    {
+    let header = br#"{"w":{"dtype":"U8","shape":[1],"data_offsets":[0,1]}}"#;
+    let tensors = [&(header.len() as u64).to_le_bytes()[..], header, b"2"].concat();
+    for (name, mut bytes, is_compared) in [
+        ("a.csv", long_text, true),
+        ("a.idx", idx, true),
+        ("a.safetensors", tensors, true),
+        ("a.png", b"12\n".into(), false),
+    ] {
         let folder = Folder::new();
         let is_skipped_after_writing = |bytes: &[u8]| {
             folder.put(name, bytes);

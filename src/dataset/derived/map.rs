@@ -6,12 +6,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::ops::Range;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::OnceLock;
 
-use crate::dataset::directory::{Directory, audience_of};
+use crate::dataset::directory::{Directory, PartName, audience_of};
 use crate::dataset::recipe::Recipe;
-use crate::dataset::{CommitOptions, Dataset, Part, WriteOptions, Writer, commit, uncommitted_parts};
+use crate::dataset::{CommitOptions, Dataset, IoMode, OpenOptions, Part, StorageOptions, WriteOptions, Writer, commit};
 use crate::disk::{LOCK_SUFFIX, Turn};
 use crate::error::{InFile, ensure, err};
 use crate::parallel::{cores, for_each};
@@ -31,12 +31,13 @@ pub struct MapOptions {
     key: String,
     batch_size: u64,
     threads: usize,
+    writing: WriteOptions,
 }
 
 impl MapOptions {
     /// `key` stands for the function: change it whenever the function changes, or the old result is taken for new.
     pub fn new(key: impl Into<String>) -> Self {
-        Self { key: key.into(), batch_size: 1000, threads: cores() }
+        Self { key: key.into(), batch_size: 1000, threads: cores(), writing: WriteOptions::new() }
     }
 
     /// The most rows that the function gets at once. Default: 1,000.
@@ -50,15 +51,22 @@ impl MapOptions {
     pub fn threads(self, threads: usize) -> Self {
         Self { threads, ..self }
     }
+
+    /// How the result is written: its compression, and how to reach a URL.
+    #[must_use]
+    pub fn writing(self, writing: &WriteOptions) -> Self {
+        Self { writing: writing.clone(), ..self }
+    }
 }
 
 impl Dataset {
     /// A new dataset of what `function` makes of each batch, in this order. It may give any number of rows, and always
     /// gives the same columns.
     ///
-    /// The result is cached in the directory `path`, and made again if this dataset, its columns, the key or the batch
-    /// size changes. After an error or a kill, the next call goes on from the finished parts. Of several processes that
-    /// call it at once, one works and the others wait. It never replaces a dataset that it did not make.
+    /// The result is cached in the directory `path`, and made again if this dataset, its columns, the key, the batch
+    /// size or the compression changes. After an error or a kill, the next call goes on from the finished parts. Of
+    /// several processes that call it at once on a local path, one works and the others wait. It never replaces a
+    /// dataset that it did not make.
     ///
     /// ```
     /// use resview::dataset::MapOptions;
@@ -87,7 +95,7 @@ impl Dataset {
         let columns = OnceLock::new();
         let write_part = |number: usize| {
             let MapTask { rows, metadata: (key, value) } = &tasks[number];
-            let mut writer = Writer::create_part(&mapping.path, &WriteOptions::new())?;
+            let mut writer = Writer::create_part(mapping.path(), &options.writing)?;
             writer.set_metadata(*key, value)?;
             // An empty source is mapped too, for its columns.
             for first in (rows.start..rows.end.max(1)).step_by(options.batch_size as usize) {
@@ -109,7 +117,8 @@ impl Dataset {
 #[derive(Debug)]
 pub struct Mapping {
     source: Dataset,
-    path: PathBuf,
+    directory: Directory,
+    storage: StorageOptions,
     /// A hash of all that the result depends on.
     identity: String,
     part_rows: u64,
@@ -132,20 +141,26 @@ pub struct MapTask {
 impl Mapping {
     /// Finds what is left to do. While another process maps to `path`, this waits.
     pub fn begin(source: &Dataset, path: impl AsRef<Path>, options: &MapOptions) -> Result<Self> {
-        let MapOptions { key, batch_size, threads } = options;
+        let MapOptions { key, batch_size, threads, writing } = options;
         ensure!(*batch_size > 0 && *threads > 0, InvalidArgument, "the batch size and the threads must be at least 1");
         source.check_not_mixture()?;
-        let path = Directory::at(path.as_ref())?.root().to_owned();
+        writing.check()?;
+        let progress = source.progress();
+        let directory = Directory::at(path.as_ref(), &writing.storage, &progress)?;
+        let path = directory.root().to_owned();
         let inputs = source.stored_paths();
-        let real_path = path.canonicalize().ok();
-        if real_path.is_some() && inputs.iter().any(|input| input.canonicalize().ok() == real_path) {
+        let real = |path: &Path| path.canonicalize().unwrap_or_else(|_| path.to_owned());
+        if inputs.iter().any(|input| real(input) == real(&path)) {
             return Err(err!(InvalidArgument, "map cannot replace the dataset that it reads").in_file(&path));
         }
         let recipe = Recipe::new("map").bytes(key).bytes(source.id().0).names(source.schema()).number(*batch_size);
+        let recipe =
+            writing.codecs.choices().fold(recipe, |recipe, (name, codec)| recipe.bytes(name).bytes(codec.name()));
         let parts = FEWEST_PARTS.max(source.stored_bytes() / PART_BYTES);
         let mut mapping = Self {
             source: source.clone(),
-            path,
+            directory,
+            storage: writing.storage.clone(),
             identity: recipe.id().to_string(),
             part_rows: source.rows().div_ceil(parts).max(1).next_multiple_of(*batch_size),
             fresh: None,
@@ -154,12 +169,14 @@ impl Mapping {
         };
         mapping.fresh = mapping.open_if_fresh()?;
         if mapping.fresh.is_none() {
-            let directory = Directory::create(&mapping.path)?;
-            let audience = audience_of(&inputs);
-            for inner in [directory.parts(), directory.manifests()] {
-                audience.restrict_directory(&inner).in_file(&inner)?;
+            let directory = Directory::create(&path, &writing.storage, &progress)?;
+            if !directory.store.is_remote() {
+                let audience = audience_of(&inputs);
+                for inner in [directory.parts(), directory.manifests()] {
+                    audience.restrict_directory(&inner).in_file(&inner)?;
+                }
             }
-            mapping._turn = Some(Turn::wait(&mapping.path.join(format!("map{LOCK_SUFFIX}")), &source.progress())?);
+            mapping._turn = directory.store.wait_for_turn(&path.join(format!("map{LOCK_SUFFIX}")), &progress)?;
             mapping.fresh = mapping.open_if_fresh()?;
             mapping.finished = mapping.finished_parts()?.into_keys().collect();
         }
@@ -186,19 +203,23 @@ impl Mapping {
         let Some(parts) = self.starts().map(|start| finished.remove(&start)).collect::<Option<Vec<_>>>() else {
             // Where locks fail, another process may have committed them.
             let lost = || err!(Changed, "a part of the map is missing or damaged; the next call writes it again");
-            return self.open_if_fresh()?.ok_or_else(|| lost().in_file(&self.path));
+            return self.open_if_fresh()?.ok_or_else(|| lost().in_file(self.path()));
         };
         // A part with no columns has no rows.
         let columns: Vec<_> = parts.iter().map(|(_, columns)| columns).filter(|columns| !columns.is_empty()).collect();
         columns.iter().try_for_each(|own| check_same(columns[0], own)).in_file(self.source.path())?;
         let parts: Vec<Part> = parts.into_iter().map(|(part, _)| part).collect();
-        let options = CommitOptions::new().replace(true).progress(&self.source.progress());
-        commit(&self.path, &parts, &options).map_err(|error| match error.kind() {
+        let options = CommitOptions::new().replace(true).storage(&self.storage).progress(&self.source.progress());
+        commit(self.path(), &parts, &options).map_err(|error| match error.kind() {
             ErrorKind::SchemaMismatch => error.with_advice("the function must give the same types for every batch"),
             _ => error,
         })?;
-        let replaced = || err!(Changed, "another process has mapped something else to this path").in_file(&self.path);
+        let replaced = || err!(Changed, "another process has mapped something else to this path").in_file(self.path());
         self.open_if_fresh()?.ok_or_else(replaced)
+    }
+
+    fn path(&self) -> &Path {
+        self.directory.root()
     }
 
     /// The first row of each part. An empty source has one.
@@ -212,29 +233,31 @@ impl Mapping {
     }
 
     fn open_if_fresh(&self) -> Result<Option<Dataset>> {
-        let result = match Dataset::open(&self.path) {
+        let result = match Dataset::open_with(self.path(), &OpenOptions::new().storage(&self.storage)) {
             Err(error) if error.io_error().is_some_and(|cause| cause.kind() == io::ErrorKind::NotFound) => {
                 return Ok(None);
             }
             opened => opened?,
         };
-        let has_its_parts = |tag: &String| self.path.is_dir() && tag.ends_with(&format!(" {}", result.table().files()));
+        let is_directory = self.directory.store.is_directory(self.path())?;
+        let has_its_parts = |tag: &String| is_directory && tag.ends_with(&format!(" {}", result.table().files()));
         let Some(tag) = result.metadata()?.remove(TAG).filter(has_its_parts) else {
             let cause = "map did not make all of this dataset, so it will not replace it; choose another path";
-            return Err(Error::from(io::Error::new(io::ErrorKind::AlreadyExists, cause)).in_file(&self.path));
+            return Err(Error::from(io::Error::new(io::ErrorKind::AlreadyExists, cause)).in_file(self.path()));
         };
         Ok(self.start_in(&tag).map(|_| result))
     }
 
     /// By first row, each with its columns. A file that does not open is not finished.
     fn finished_parts(&self) -> Result<BTreeMap<u64, (Part, BTreeSet<String>)>> {
-        let describe = |path: PathBuf| {
-            let file = Dataset::open(&path).ok()?;
+        let options = OpenOptions::new().io(IoMode::Read).storage(&self.storage.without_cache());
+        let describe = |name: PartName| {
+            let file = Dataset::open_with(self.directory.part(name), &options).ok()?;
             let start = self.start_in(file.metadata().ok()?.get(TAG)?)?;
             let columns = file.schema().fields().iter().map(|field| field.name().to_owned()).collect();
-            Some((start, (Part::of_file(&path, file.id(), file.rows())?, columns)))
+            Some((start, (Part::new(name, file.id(), file.rows()), columns)))
         };
-        Ok(uncommitted_parts(&self.path)?.into_iter().filter_map(describe).collect())
+        Ok(self.directory.unlisted(&self.source.progress())?.uncommitted.into_iter().filter_map(describe).collect())
     }
 }
 

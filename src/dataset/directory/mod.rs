@@ -16,8 +16,8 @@ pub use commit::{CommitOptions, commit};
 pub use part::Part;
 pub use unlisted::{uncommitted_parts, uncommitted_parts_with};
 
-pub(super) use layout::Directory;
 pub(crate) use layout::audience_of;
+pub(super) use layout::{Directory, PartName};
 pub(super) use merge::{arranged_like, has_same_type};
 pub(super) use new_part::NewPart;
 pub(super) use snapshot::Snapshot;

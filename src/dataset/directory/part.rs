@@ -22,8 +22,8 @@ pub struct Part {
 
 impl Part {
     /// For a finished file among a directory's parts.
-    pub(crate) fn of_file(path: &std::path::Path, id: ContentId, rows: u64) -> Option<Self> {
-        Some(Self { name: PartName::parse(path.file_stem()?.to_str()?)?, id, rows })
+    pub(crate) fn new(name: PartName, id: ContentId, rows: u64) -> Self {
+        Self { name, id, rows }
     }
 
     /// The rows in the file.

@@ -244,13 +244,13 @@ impl Discovered {
         format!("{:032x} {:032x}", names.digest128(), self.partitions.digest())
     }
 
-    /// A second pass over the files would slow an import that does little more than copy them.
+    /// With a row for each file, hashes would take memory for each, and a second pass would cost as much as the import.
     pub(super) fn hashing(&self) -> Hashing {
         let watched = self.sources.iter().filter(|source| source.remote.is_none());
         match watched.map(|source| source.hash.clone()).collect() {
             Some(slots) => Hashing::Tapped(slots),
-            None if self.format == Format::Parquet => Hashing::Beside,
-            None => Hashing::Never,
+            None if self.format.has_a_row_for_each_file() => Hashing::Never,
+            None => Hashing::Beside,
         }
     }
 
