@@ -4,6 +4,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fmt, io};
 
+use crate::url::without_secrets;
+
 /// The result of every fallible call in this crate.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -149,7 +151,7 @@ impl Error {
     // Each of these keeps a place that is already set: the innermost caller knows best.
 
     pub(crate) fn in_file(mut self, path: impl AsRef<Path>) -> Self {
-        self.0.path.get_or_insert_with(|| path.as_ref().to_owned());
+        self.0.path.get_or_insert_with(|| without_secrets(path.as_ref()));
         self
     }
 

@@ -90,6 +90,7 @@ mod table;
 #[cfg(feature = "cuda")]
 #[forbid(unsafe_code)]
 mod upload;
+mod url;
 
 #[forbid(unsafe_code)]
 pub mod dataset;

@@ -35,7 +35,7 @@ class Datasource(ray.data.Datasource):
         super().__init__()
         # Pickled, so that a task opens it only when it runs, and reports a replaced dataset as its own error.
         self._pickled, self._path = pickled_with_secrets(dataset), dataset.path
-        self._rows, self._bytes = len(dataset), dataset.nbytes
+        self._rows, self._bytes = len(dataset), dataset._handle.decoded_bytes()
 
     def get_name(self) -> str:
         return "Resview"

@@ -73,7 +73,8 @@ class DataIter(xgboost.DataIter):
         if own_classes and self._classes and own_classes != self._classes:
             codes = {name: code for code, name in enumerate(self._classes)}
             self._label_codes = np.array([codes.get(name, -1) for name in own_classes])
-        default_size = max(1, _BATCH_BYTES * len(dataset) // max(1, dataset.nbytes))
+        self._row_bytes = max(1, dataset._handle.decoded_bytes() // max(1, len(dataset)))
+        default_size = max(1, _BATCH_BYTES // self._row_bytes)
         self._batch_size = default_size if batch_size is None else count("batch_size", batch_size)
         if not self._batch_size:
             raise ValueError("batch_size must be at least 1")
@@ -117,7 +118,7 @@ class DataIter(xgboost.DataIter):
     def _read(self) -> Iterator[dict[str, Any]]:
         if "qid" not in self._roles:
             # Room for a few batches in flight, whatever their size.
-            batch_bytes = self._batch_size * self._dataset.nbytes // max(1, len(self._dataset))
+            batch_bytes = self._batch_size * self._row_bytes
             size = min(self._batch_size, max(1, len(self._dataset)))
             yield from self._dataset.loader(size, shuffle=None, memory_budget=max(DEFAULT_BUDGET, 8 * batch_bytes))
             return

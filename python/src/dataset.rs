@@ -61,6 +61,11 @@ impl Dataset {
         self.0.stored_bytes()
     }
 
+    fn decoded_bytes(&self, py: Python<'_>) -> PyResult<u64> {
+        let progress = Progress::new();
+        interruptible(py, &progress, || self.0.with_progress(&progress).decoded_bytes())
+    }
+
     fn fields(&self) -> Vec<FieldParts> {
         let parts = |field: &Field| {
             let nullable = (0..=field.depth()).any(|level| field.is_nullable(level));

@@ -47,6 +47,28 @@ pub fn interruptible_if_remote<T: Send>(
     if is_remote { interruptible(py, &Progress::new(), work) } else { py.detach(work).or_raise() }
 }
 
+/// As [`interruptible`], for work that publishes rows. If they have landed all the same, or may have, the exception
+/// says so, since running the work again would add them twice.
+pub fn publishing<T: Send>(
+    py: Python<'_>,
+    progress: &Progress,
+    work: impl FnOnce() -> resview::Result<T> + Send,
+) -> PyResult<T> {
+    let mut note = None;
+    let noted = || {
+        let result = work();
+        note = match &result {
+            Ok(_) => Some("this came too late to stop the write, which is complete".to_owned()),
+            Err(error) => Some(error.to_string()).filter(|text| !text.ends_with("cancelled")),
+        };
+        Ok(result)
+    };
+    match interruptible(py, progress, noted) {
+        Ok(result) => result.or_raise(),
+        Err(interrupt) => note.map_or(Ok(()), |note| interrupt.add_note(py, note)).and(Err(interrupt)),
+    }
+}
+
 /// As [`interruptible`], with a progress bar of this title where someone is watching.
 pub fn shown<T: Send>(
     py: Python<'_>,

@@ -13,7 +13,7 @@ use resview::{Error, ErrorKind, Progress};
 use crate::callback::call;
 use crate::dataset::Dataset;
 use crate::errors::OrRaise;
-use crate::interrupt::{interruptible, interruptible_if_remote, watched};
+use crate::interrupt::{interruptible, interruptible_if_remote, publishing, watched};
 use crate::options::{Codecs, Optionally, Storage, open_options, storage_options, write_options};
 use crate::writer::Writer;
 
@@ -77,7 +77,7 @@ pub fn commit(
     let parts: Vec<Part> = parts.iter().map(|part| part.parse()).collect::<Result<_, _>>().or_raise()?;
     let progress = Progress::new();
     let options = CommitOptions::new().replace(replace).storage(&storage_options(storage)).progress(&progress);
-    interruptible(py, &progress, || dataset::commit(path, &parts, &options)).map(|id| id.to_string())
+    publishing(py, &progress, || dataset::commit(path, &parts, &options)).map(|id| id.to_string())
 }
 
 #[pyfunction]

@@ -13,7 +13,7 @@ use crate::column::{Column, batch_of};
 use crate::device::DeviceArray;
 use crate::errors::OrRaise;
 use crate::host::{HostArray, dtype_of};
-use crate::interrupt::{interruptible, interruptible_if_long, interruptible_if_remote};
+use crate::interrupt::{interruptible, interruptible_if_long, interruptible_if_remote, publishing};
 use crate::lock::Lock;
 use crate::options::{Codecs, Storage, storage_options, write_options};
 
@@ -100,7 +100,7 @@ impl Writer {
 
     fn finish(&self, py: Python<'_>) -> PyResult<String> {
         let writer = self.take(py)?;
-        interruptible(py, &self.progress, || writer.finish()).map(|id| id.to_string())
+        publishing(py, &self.progress, || writer.finish()).map(|id| id.to_string())
     }
 
     fn finish_part(&self, py: Python<'_>) -> PyResult<String> {

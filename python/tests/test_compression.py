@@ -88,6 +88,34 @@ def test_a_directory_mixes_codecs_and_keeps_them_when_a_commit_rewrites_a_part(t
     assert_same(resview.open(at)["x"], np.tile(blank["x"], 3))
 
 
+def test_a_part_without_rows_may_name_codecs(tmp_path):
+    with resview.PartWriter(tmp_path / "a", compression={"x": "ans"}) as idle:
+        pass
+    resview.commit(tmp_path / "a", [idle.receipt, part(tmp_path / "a", {"x": [7]}, compression={"x": "ans"})])
+    assert resview.open(tmp_path / "a")["x"].tolist() == [7]
+
+
+@codecs
+def test_the_budget_counts_decoded_bytes(path, codec):
+    dataset = write(path, {"x": np.zeros((64, 1 << 20), np.uint8)}, compression=codec)
+    assert dataset.nbytes < 1 << 20
+    with pytest.raises(ValueError, match="budget"):
+        next(iter(dataset.loader(64, memory_budget=32 << 20)))
+
+
+@pytest.mark.parametrize("order", [(None, "ans", None), (None, None, "zstd")])
+@pytest.mark.parametrize("device", [None, pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_a_full_shuffle_over_plain_and_compressed_parts(tmp_path, order, device):
+    x = (np.arange(3 * 3000 * 4096, dtype=np.uint32) // 1000 % 50).astype(np.uint8).reshape(-1, 4096)
+    for rows, codec in zip(np.split(np.arange(len(x)), 3), order, strict=True):
+        resview.append(tmp_path / "a", {"x": x[rows], "id": rows}, compression=codec)
+    loader = resview.torch.Loader(resview.open(tmp_path / "a"), 1000, shuffle="full", device=device)
+    for _ in range(3):
+        batches = [(batch["id"].cpu().numpy(), batch["x"].cpu().numpy()) for batch in loader]
+        assert all(np.array_equal(rows, x[ids]) for ids, rows in batches)
+        assert sorted(np.concatenate([ids for ids, _ in batches])) == list(range(len(x)))
+
+
 def test_wrong_choices_are_refused_and_leave_nothing(path):
     with pytest.raises(ValueError, match="unknown compression 'gzip'; there are zstd, ans and none"):
         resview.Writer(path, compression={"x": "gzip"})
@@ -116,3 +144,6 @@ def test_a_device_gets_what_the_host_gets(path, codec, pin_cache):
             ids = batch["id"].cpu().numpy()
             assert_same(batch["tokens"].cpu().numpy(), tokens[ids])
             assert_same(batch["pixels"].cpu().numpy(), pixels[ids])
+    sparse = resview.open(path).filter(lambda rows: rows["id"] % 100 < 20)
+    for batch in resview.torch.Loader(sparse, 512, device="cuda", pin_cache=pin_cache, lanes=4):
+        assert_same(batch["tokens"].cpu().numpy(), tokens[batch["id"].cpu().numpy()])

@@ -103,7 +103,7 @@ def test_batches_and_whole_parts_may_give_empty_lists(path, tmp_path):
     def late(batch):
         return {"y": [[int(row)] for row in batch["id"] if 605 < row < 700]}
 
-    result = numbered(path).map(late, tmp_path / "out", batch_size=10)
+    result = numbered(path).map(late, tmp_path / "out", batch_size=10, compression={"y": "ans"})
     assert result["y"].tolist() == [[row] for row in range(606, 700)]
 
 

@@ -206,3 +206,12 @@ def test_queries_have_weights(path, tmp_path):
     assert xgboost.train({"objective": "rank:ndcg"}, matrix, 2).get_score()
     with pytest.raises(ValueError, match="'by_row' varies within a query"):
         xgboost.QuantileDMatrix(resview.xgboost.DataIter(dataset, "x", "y", qid="query", weight="by_row"))
+
+
+def test_batches_are_sized_by_decoded_bytes(path, monkeypatch):
+    monkeypatch.setattr(resview.xgboost, "_BATCH_BYTES", 10_000)
+    dataset = write(path, {"x": np.zeros((1000, 24), np.float32), "y": Y}, compression="zstd")
+    batches, sizes = resview.xgboost.DataIter(dataset, label="y"), []
+    while batches.next(lambda data, **_: sizes.append(len(data))):
+        pass
+    assert sizes == [100] * 10

@@ -7,11 +7,11 @@ use std::sync::Arc;
 
 use super::directory::Snapshot;
 use super::{ArrayInfo, ContentId, Metadata, OpenOptions, Schema};
-use crate::disk::is_url;
 use crate::file::{DataFile, ReadContext, StoredArray};
 use crate::parallel::for_each;
 use crate::store::{Expected, Purpose};
 use crate::table::FileSet;
+use crate::url::is_url;
 use crate::{Error, ErrorKind, Progress, Result};
 
 /// Each takes several threads, and their buffers.

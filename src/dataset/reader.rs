@@ -143,6 +143,12 @@ impl Dataset {
         self.0.derivation.as_ref().map_or_else(|| self.files().bytes(), |derivation| derivation.bytes)
     }
 
+    /// About what its rows take once they are decoded, whichever columns are selected. If a column is ragged, this reads
+    /// the index of each file.
+    pub fn decoded_bytes(&self) -> Result<u64> {
+        Ok(self.0.table.sizes(&self.progress())?.weight)
+    }
+
     /// Whether it reads from an object store, where any call may wait for the network.
     pub fn is_remote(&self) -> bool {
         self.files().context().is_remote() || self.0.table.is_remote()

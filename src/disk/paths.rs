@@ -5,24 +5,10 @@ use std::path::{Path, PathBuf};
 
 use crate::Result;
 use crate::error::{InFile, err};
+use crate::url::is_url;
 
 /// Linux follows no more.
 const MOST_LINKS: usize = 40;
-
-/// Recognised with one slash too, which is what Python's `pathlib` leaves of a URL's two.
-const COMMON_SCHEMES: [&str; 13] =
-    ["abfs", "abfss", "az", "file", "ftp", "gcs", "gs", "hdfs", "hf", "http", "https", "s3", "s3a"];
-
-/// The system would take a URL for a path below a folder such as `s3:`.
-pub(crate) fn is_url(path: &Path) -> bool {
-    let text = path.to_string_lossy();
-    let Some((scheme, rest)) = text.split_once(":/") else { return false };
-    // One letter is a drive.
-    let is_scheme = scheme.len() > 1
-        && scheme.starts_with(|first: char| first.is_ascii_alphabetic())
-        && scheme.chars().all(|letter| letter.is_ascii_alphanumeric() || "+-.".contains(letter));
-    is_scheme && (rest.starts_with('/') || COMMON_SCHEMES.contains(&scheme))
-}
 
 pub(crate) fn check_local(path: &Path) -> Result<()> {
     if is_url(path) {

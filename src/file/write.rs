@@ -127,7 +127,9 @@ impl FileWriter {
     /// Fails if a codec was chosen for a column or an array that has not come.
     pub(crate) fn check_codecs_used(&self) -> Result<()> {
         let columns = self.schema.iter().flat_map(Schema::fields).map(Field::name);
-        self.codecs.check_used(columns.chain(self.index.array_names())).in_file(&self.path)
+        let mut names = columns.chain(self.index.array_names()).peekable();
+        // One of many writers may get no rows, and so no columns.
+        if names.peek().is_none() { Ok(()) } else { self.codecs.check_used(names).in_file(&self.path) }
     }
 
     /// Completes the file, which the caller then publishes.

@@ -11,9 +11,9 @@ use super::sink::Sink;
 use super::source::extension_of;
 use super::{Format, ImportOptions, arrays, recompress};
 use crate::dataset::{Cache, OpenOptions};
-use crate::disk::is_url;
 use crate::error::{InFile, ensure, err};
 use crate::store::{Expected, Purpose, Store, store_at};
+use crate::url::is_url;
 use crate::{Dataset, Error, ErrorKind, Result, Writer};
 
 /// Reads all the sources of one format.

@@ -6,8 +6,9 @@ use super::ImportOptions;
 use super::detect::DATASET_SIGNATURE;
 use super::source::read_array;
 use crate::dataset::{Cache, OpenOptions};
-use crate::disk::{is_url, open_regular};
+use crate::disk::open_regular;
 use crate::error::ensure;
+use crate::url::is_url;
 use crate::{Dataset, Result};
 
 /// The only source, if it is a dataset and a compression was chosen.

@@ -7,7 +7,8 @@ use super::interface::{Purpose, Store};
 use super::local::LocalStore;
 use super::options::StorageOptions;
 use crate::Result;
-use crate::disk::{absolute, is_url};
+use crate::disk::absolute;
+use crate::url::is_url;
 
 /// Contacts nothing.
 pub(crate) fn store_at(path: &Path, options: &StorageOptions, purpose: Purpose) -> Result<Arc<dyn Store>> {

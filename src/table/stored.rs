@@ -220,9 +220,12 @@ impl Table for Stored {
         if !has_room || self.rows() == 0 {
             return Ok(false);
         }
-        let (number, file, page) = self.pages.find(0)?;
-        let is_plain = !file.may_be_compressed() || self.pages.open(number, &file, &page)?.compressed_bytes() == 0;
-        Ok(is_plain && file.mapped().is_some())
+        // Both ends, since appends may have turned to compression.
+        [0, self.rows() - 1].into_iter().try_fold(true, |all, row| {
+            let (number, file, page) = self.pages.find(row)?;
+            let is_plain = !file.may_be_compressed() || self.pages.open(number, &file, &page)?.compressed_bytes() == 0;
+            Ok(all && is_plain && file.mapped().is_some())
+        })
     }
 
     fn is_remote(&self) -> bool {

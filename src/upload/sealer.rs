@@ -118,6 +118,7 @@ impl Sealer {
 }
 
 fn parts_of(pins: &Pins, stored: &StoredExtent<'_>) -> Result<Option<Vec<RefResourceView<u8>>>> {
+    ensure!(!stored.segment.is_compressed(), Unsupported, "compressed bytes cannot be sealed");
     pins.parts(stored, stored.offset()..stored.offset() + stored.range.len() as u64)
 }
 

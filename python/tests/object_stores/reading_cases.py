@@ -277,7 +277,34 @@ def test_a_child_process_reads_while_its_parent_does(bucket, keyless, tmp_path, 
     assert sorted(ids + wide_ids(batches)) == list(range(8192))
 
 
-def test_secrets_are_in_no_repr_state_or_pickle(bucket, keyless, tmp_path, monkeypatch):
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_the_workers_of_a_torch_data_loader_get_the_keys(bucket, keyless, tmp_path):
+    import torch
+
+    bucket.upload(wide(tmp_path / "a", 1, 64), "a")
+    remote = bucket.open("a", storage_options=bucket.options)
+    remote[0]
+    batches = torch.utils.data.DataLoader(remote, batch_size=16, num_workers=2)
+    assert [row for batch in batches for row in batch["id"].tolist()] == list(range(64))
+
+
+@pytest.mark.parametrize("url", ["{web}/a.csv?signature=hush", "s3://me:hu/sh@{name}/a.csv", "s3://hush@{name}/a.csv"])
+def test_a_secret_in_a_url_is_in_no_error(bucket, path, url):
+    url = url.format(web=bucket.proxy.endpoint, name=bucket.name)
+    calls = [
+        lambda: resview.open(url),
+        lambda: resview.import_files(url, path),
+        lambda: resview.open_or_build(path, print, sources=[url], key="1"),
+        lambda: resview.export(numbered(path), url),
+    ]
+    for call in calls:
+        with pytest.raises((ValueError, OSError, resview.Error)) as caught:
+            call()
+        assert "hu" not in str(caught.value).replace(str(path), "")
+
+
+def test_secrets_are_in_no_log_repr_state_or_pickle(bucket, keyless, tmp_path, monkeypatch, caplog):
+    caplog.set_level("DEBUG", "resview")
     resview.save(bucket.url("w.resv"), {"w": np.arange(3)}, storage_options=bucket.options)
     resview.append(bucket.url("a"), {"id": np.arange(9)}, storage_options=bucket.options)
     remote = bucket.open("a", storage_options=bucket.options)
@@ -287,8 +314,10 @@ def test_secrets_are_in_no_repr_state_or_pickle(bucket, keyless, tmp_path, monke
         remote.loader(4),
         resview.load(bucket.url("w.resv"), storage_options=bucket.options),
     ]
+    remote.map(dict, bucket.url("b"))
+    assert "mapping to" in caplog.text
     pickled = pickle.dumps(things)
-    shown = repr([things, [vars(thing) for thing in things], things[2].state_dict(), pickled])
+    shown = repr([things, [vars(thing) for thing in things], things[2].state_dict(), pickled, caplog.text])
     assert SECRET not in shown and KEY not in shown
     assert pickle.loads(pickled)[1][:]["id"].tolist() == [2, 1]
 

@@ -3,11 +3,13 @@ import os
 import re
 import signal
 import threading
+import time
 from datetime import timedelta
+from functools import partial
 
 import numpy as np
 import pytest
-from buckets import every, start, wide_ids, wide_rows
+from buckets import SMALL_WINDOW, every, start, wide_ids, wide_rows
 from support import assert_same, checked_ids, numbered, part, random_array, rows_numbered, run, write
 
 import resview
@@ -175,6 +177,74 @@ def test_an_append_that_gives_up_names_the_receipt_that_settles_it(bucket, fault
     bucket.proxy.rule = None
     resview.commit(bucket.url("a"), re.findall(r"resv-part-1:[\w:]+", str(caught.value)))
     assert bucket.open("a")[:]["x"].tolist() == [1]
+
+
+@pytest.mark.parametrize("lands", [False, True])
+def test_ctrl_c_during_a_commit_tells_what_became_of_the_rows(bucket, lands):
+    is_committing, was_signalled = threading.Event(), threading.Event()
+
+    def hold_commit(request):
+        if not is_commit(request):
+            return None
+        is_committing.set()
+        was_signalled.wait(60)
+        return None if lands else "hang"
+
+    bucket.proxy.rule = hold_commit
+    child = start("resview.append(sys.argv[1], {'x': [1]})", bucket.url("a"))
+    assert is_committing.wait(60)
+    child.send_signal(signal.SIGINT)
+    time.sleep(0.3)
+    was_signalled.set()
+    told = child.communicate(timeout=60)[0].partition("KeyboardInterrupt\n")[2]
+    bucket.proxy.rule = None
+    if "is complete" not in told:
+        resview.commit(bucket.url("a"), re.findall(r"resv-part-1:[\w:]+", told))
+    assert bucket.open("a")[:]["x"].tolist() == [1]
+
+
+def test_a_put_that_fails_after_the_time_for_retries_is_repeated(bucket):
+    turns = itertools.count()
+
+    def fail_late(request):
+        if request.method == "PUT" and not next(turns):
+            time.sleep(1)
+            return "reset"
+        return None
+
+    options = {"retry_seconds": 0.5}
+    with resview.Writer(bucket.url("a.resv"), storage_options=options) as writer:
+        writer.write({"x": [1]})
+        bucket.proxy.rule = fail_late
+    assert bucket.open("a.resv")[:]["x"].tolist() == [1]
+
+
+@pytest.mark.parametrize("codec", ["ans", "zstd"])
+def test_compression_with_a_cache_and_copies(bucket, tmp_path, codec):
+    resview.append(bucket.url("a"), wide_rows(np.arange(8192)), compression=codec)
+    remote = bucket.open("a", cache=tmp_path / "cache")
+    assert remote.nbytes < 8192 * 1024 / 2
+    assert sorted(wide_ids(remote.loader(256, **SMALL_WINDOW))) == list(range(8192))
+    bucket.proxy.requests.clear()
+    assert sorted(wide_ids(remote.loader(256, **SMALL_WINDOW))) == list(range(8192))
+    assert not bucket.proxy.requests
+    resview.import_files(bucket.url("a"), bucket.url("plain.resv"), compression="none")
+    assert bucket.open("plain.resv").nbytes > 8192 * 1024
+    mapped = bucket.open("plain.resv").map(dict, bucket.url("b"), compression=codec)
+    assert mapped.nbytes < 8192 * 1024 / 2
+    assert wide_ids(mapped.scan()) == list(range(8192))
+
+
+def test_map_reports_an_outage_and_keeps_its_parts(bucket, path):
+    source = numbered(path, 2000)
+    run_map = partial(source.map, _doubled, bucket.url("b"), storage_options={"retry_seconds": 0.2})
+    bucket.proxy.rule = lambda request: "503" if request.is_range and "/parts/" in request.target else None
+    with pytest.raises(OSError, match="503"):
+        run_map()
+    parts = bucket.keys("b/parts/")
+    bucket.proxy.rule = None
+    assert len(run_map()) == 2000
+    assert bucket.keys("b/parts/") == parts
 
 
 def test_a_store_that_ignores_conditions_is_refused_for_commits(bucket):

@@ -65,6 +65,7 @@ pub(super) struct FrameList {
     /// Their models count from the first model.
     tasks: Vec<Task>,
     models: Vec<u8>,
+    last_model: Range<usize>,
 }
 
 impl FrameList {
@@ -75,12 +76,20 @@ impl FrameList {
     pub(super) fn clear(&mut self) {
         self.tasks.clear();
         self.models.clear();
+        self.last_model = 0..0;
     }
 
     /// Adds ranges of one stripe. Each comes with the address of its [stored](Wanted::stored) frames, and its target.
     pub(super) fn add(&mut self, head: &Head, ranges: impl IntoIterator<Item = (Range<usize>, u64, u64)>) {
-        let model = self.models.len() as u64;
+        let start = self.models.len();
         self.add_model(head.ans_model().expect("the kernel suits the codec"));
+        // A sparse choice of rows comes as many calls for one stripe, whose dictionary may outweigh them.
+        if self.models[start..] == self.models[self.last_model.clone()] {
+            self.models.truncate(start);
+        } else {
+            self.last_model = start..self.models.len();
+        }
+        let model = self.last_model.start as u64;
         ranges.into_iter().for_each(|(bytes, from, to)| self.add_tasks(&Wanted { head, bytes }, model, from, to));
     }
 

@@ -11,11 +11,12 @@ use super::note::Note;
 use super::stale::Stale;
 use super::survey::{Source, Survey};
 use crate::dataset::{Dataset, Files, OpenOptions, WriteOptions, Writer};
-use crate::disk::{ABANDONED_AFTER, LOCK_SUFFIX, Leftover, Turn, create_directories, hidden_prefix, is_url};
+use crate::disk::{ABANDONED_AFTER, LOCK_SUFFIX, Leftover, Turn, create_directories, hidden_prefix};
 use crate::error::{InFile, ensure, err};
 use crate::store::fixed_path;
 use crate::sys::Audience;
 use crate::table::FileSet;
+use crate::url::is_url;
 use crate::{Error, ErrorKind, Progress, Result};
 
 /// How much earlier than this process another machine may have started the same build, and written nothing since.

@@ -11,9 +11,10 @@ use xxhash_rust::xxh3::Xxh3;
 use super::note::{FileHash, MOST_FILE_HASHES, Note};
 use super::survey::{Source, SourceFile, Survey};
 use super::tap::HashSlot;
-use crate::disk::{MEMO_SUFFIX, StagedFile, hidden_prefix, is_url, open_regular};
+use crate::disk::{MEMO_SUFFIX, StagedFile, hidden_prefix, open_regular};
 use crate::error::{InFile, ensure};
 use crate::parallel::{cores, for_each_with};
+use crate::url::is_url;
 use crate::{Error, Progress, Result};
 
 const READ_BYTES: usize = 256 << 10;

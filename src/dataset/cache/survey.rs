@@ -9,11 +9,12 @@ use xxhash_rust::xxh3::{Xxh3, xxh3_128};
 
 use super::note::{Note, Place, Stamp};
 use crate::dataset::{Files, IoMode, OpenOptions, StorageOptions};
-use crate::disk::{destination, is_transient, is_url};
+use crate::disk::{destination, is_transient};
 use crate::error::{InFile, ensure};
 use crate::store::{Purpose, Status, store_at};
 use crate::sys::{self, Audience};
 use crate::table::FileSet;
+use crate::url::is_url;
 use crate::{Progress, Result};
 
 /// Longer than the tick of the clock that local file systems stamp files with. A fuzzer would spend its time waiting.

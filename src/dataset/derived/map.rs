@@ -14,7 +14,8 @@ use crate::dataset::recipe::Recipe;
 use crate::dataset::{CommitOptions, Dataset, IoMode, OpenOptions, Part, StorageOptions, WriteOptions, Writer, commit};
 use crate::disk::{LOCK_SUFFIX, Turn};
 use crate::error::{InFile, ensure, err};
-use crate::parallel::{cores, for_each};
+use crate::parallel::{cores, for_each, for_each_with};
+use crate::store::REQUESTS_AT_ONCE;
 use crate::{Batch, Error, ErrorKind, Result};
 
 /// The key in the metadata, whose value is those three with spaces between them.
@@ -252,12 +253,25 @@ impl Mapping {
     fn finished_parts(&self) -> Result<BTreeMap<u64, (Part, BTreeSet<String>)>> {
         let options = OpenOptions::new().io(IoMode::Read).storage(&self.storage.without_cache());
         let describe = |name: PartName| {
-            let file = Dataset::open_with(self.directory.part(name), &options).ok()?;
-            let start = self.start_in(file.metadata().ok()?.get(TAG)?)?;
+            let file = Dataset::open_with(self.directory.part(name), &options)?;
+            let start = file.metadata()?.get(TAG).and_then(|tag| self.start_in(tag));
             let columns = file.schema().fields().iter().map(|field| field.name().to_owned()).collect();
-            Some((start, (Part::new(name, file.id(), file.rows()), columns)))
+            Ok(start.map(|start| (start, (Part::new(name, file.id(), file.rows()), columns))))
         };
-        Ok(self.directory.unlisted(&self.source.progress())?.uncommitted.into_iter().filter_map(describe).collect())
+        let progress = self.source.progress();
+        let names = self.directory.unlisted(&progress)?.uncommitted;
+        let is_remote = self.directory.store.is_remote();
+        let is_outage =
+            |error: &Error| is_remote && error.io_error().is_some_and(|cause| cause.kind() != io::ErrorKind::NotFound);
+        let add = |found: &mut Vec<_>, position: usize| {
+            match describe(names[position]) {
+                Err(error) if is_outage(&error) => return Err(error),
+                described => found.extend(described.ok().flatten()),
+            }
+            progress.advance(0)
+        };
+        let threads = if is_remote { REQUESTS_AT_ONCE } else { 1 };
+        Ok(for_each_with(names.len(), threads, || Ok(Vec::new()), add)?.into_iter().flatten().collect())
     }
 }
 

@@ -10,11 +10,12 @@ use std::time::SystemTime;
 use bytemuck::{Pod, Zeroable};
 
 use crate::dataset::{IoMode, OpenOptions, StorageOptions};
-use crate::disk::{LOCK_SUFFIX, Turn, is_url};
+use crate::disk::{LOCK_SUFFIX, Turn};
 use crate::error::{InFile, ensure, err};
 use crate::file::ReadContext;
 use crate::store::{Purpose, Store, fixed_path, store_at};
 use crate::sys::Audience;
+use crate::url::is_url;
 use crate::{Error, Progress, Result};
 
 const PART_SUFFIX: &str = ".resv";

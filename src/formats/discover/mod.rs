@@ -35,8 +35,8 @@ use super::partitions::Partitions;
 use super::source::{Source, Stream};
 use super::{Format, ImportOptions};
 use crate::dataset::{HashSlot, Hashing};
-use crate::disk::is_url;
 use crate::error::{InFile, ensure, err};
+use crate::url::is_url;
 use crate::{Progress, Result};
 
 /// What one import reads.

@@ -36,6 +36,8 @@ impl Address {
         let is_web = matches!(&*scheme, "http" | "https");
         // These errors leave the URL out, since it may hold a secret.
         let has_login = host.rsplit_once('@').is_some_and(|(login, _)| !scheme.starts_with('a') || login.contains(':'));
+        // A password may hold slashes, and only a web server has a port.
+        let has_login = has_login || (!is_web && host.contains(':'));
         ensure!(!has_login, InvalidArgument, "a URL must not hold a user name or a password; pass storage options");
         ensure!(
             !(is_web && rest.contains('?')),

@@ -3,7 +3,7 @@
 use std::hash::{BuildHasher, RandomState};
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -55,7 +55,6 @@ pub(super) struct Bucket {
 /// What the requests of one store tell each other.
 #[derive(Debug)]
 struct Health {
-    has_answered: AtomicBool,
     made: Instant,
     /// In milliseconds since `made`; 0 while the store works.
     is_down_until: AtomicU64,
@@ -69,7 +68,7 @@ impl Health {
 
 impl Bucket {
     pub(super) fn new(settings: Settings, progress: Progress) -> Self {
-        let health = Health { has_answered: false.into(), made: Instant::now(), is_down_until: 0.into() };
+        let health = Health { made: Instant::now(), is_down_until: 0.into() };
         Self { settings: Arc::new(settings), progress, health: Arc::new(health) }
     }
 
@@ -110,11 +109,11 @@ impl Requests {
     {
         let Bucket { settings, health, .. } = &self.bucket;
         let is_down = health.milliseconds() < health.is_down_until.load(Relaxed);
-        let mut start = None;
+        let (mut first_attempt, mut first_fault) = (None, None);
         let mut pause = FIRST_PAUSE;
         loop {
             let permit = self.network.requests.acquire().await;
-            let start = *start.get_or_insert_with(Instant::now);
+            let first_attempt = *first_attempt.get_or_insert_with(Instant::now);
             let authorised = Fault::noting_refusals(self.in_time(self.client.authorise())).await;
             let outcome = match authorised {
                 Ok(()) => attempt().await,
@@ -122,14 +121,18 @@ impl Requests {
             };
             drop(permit);
             if outcome.as_ref().err().is_none_or(|fault| fault.status().is_some()) {
-                health.has_answered.store(true, Relaxed);
+                self.client.has_answered.store(true, Relaxed);
             }
-            let most = if health.has_answered.load(Relaxed) { Duration::MAX } else { RETRY_TIME_AT_FIRST };
-            let left = settings.retry_time.min(most).saturating_sub(start.elapsed());
             if !outcome.as_ref().is_err_and(Fault::may_pass) {
                 health.is_down_until.store(0, Relaxed);
                 return outcome;
             }
+            let left = if self.client.has_answered.load(Relaxed) {
+                // On a slow link, one attempt can outlast the time for retries.
+                settings.retry_time.saturating_sub(first_fault.get_or_insert_with(Instant::now).elapsed())
+            } else {
+                settings.retry_time.min(RETRY_TIME_AT_FIRST).saturating_sub(first_attempt.elapsed())
+            };
             if left.is_zero() || (is_down && health.is_down_until.load(Relaxed) > 0) {
                 health.is_down_until.store(health.milliseconds() + DOWN_MILLISECONDS, Relaxed);
                 return outcome;

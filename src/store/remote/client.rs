@@ -2,6 +2,7 @@
 
 use std::str::FromStr;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use futures_util::future::BoxFuture;
 use object_store::aws::AmazonS3Builder;
@@ -37,6 +38,7 @@ pub(super) struct Client {
     pub(super) objects: Arc<dyn ObjectStore>,
     pub(super) offer: Offer,
     pub(super) pace: Pace,
+    pub(super) has_answered: AtomicBool,
     authorise: Option<Authorise>,
 }
 
@@ -51,6 +53,7 @@ impl Client {
         };
         let once = RetryConfig { max_retries: 0, ..RetryConfig::default() };
         let options = ClientOptions::new().with_allow_http(settings.is_plain_http());
+        let (pace, has_answered) = (Pace::new(), AtomicBool::new(false));
         macro_rules! cloud {
             ($builder:ident) => {{
                 let builder = $builder::new().with_url(&settings.origin).with_client_options(options).with_retry(once);
@@ -58,7 +61,7 @@ impl Client {
                     configured(builder.with_http_connector(NotingConnector), settings, $builder::with_config)?;
                 let store = Arc::new(builder.build().map_err(unusable)?);
                 let authorise = settings.signs_requests().then(|| authoriser(Arc::clone(store.credentials())));
-                Self { objects: store.clone(), offer: Offer::Cloud(store), pace: Pace::new(), authorise }
+                Self { objects: store.clone(), offer: Offer::Cloud(store), pace, has_answered, authorise }
             }};
         }
         Ok(match settings.service {
@@ -70,7 +73,7 @@ impl Client {
                 let pages = NotingConnector.connect(&options).map_err(unusable)?;
                 let builder = HttpBuilder::new().with_url(&settings.origin).with_client_options(options);
                 let store = builder.with_retry(once).with_http_connector(NotingConnector).build().map_err(unusable)?;
-                Self { objects: Arc::new(store), offer: Offer::Web(pages), pace: Pace::new(), authorise: None }
+                Self { objects: Arc::new(store), offer: Offer::Web(pages), pace, has_answered, authorise: None }
             }
         })
     }

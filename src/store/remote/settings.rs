@@ -43,6 +43,7 @@ impl Settings {
         let is_overruled = |name: &str| match name {
             "aws_endpoint_url_s3" => given.keys().any(|name| is_endpoint(name)),
             "aws_session_token" | "aws_token" => is_given("access_key_id"),
+            _ if address.service != Service::S3 && is_credential(name) => given.keys().any(|name| is_credential(name)),
             _ => false,
         };
         let variables = std::env::vars_os()
@@ -97,6 +98,11 @@ impl Settings {
         }
         text
     }
+}
+
+fn is_credential(name: &str) -> bool {
+    let is_secret = ["key", "secret", "token", "service_account"].iter().any(|part| name.contains(part));
+    is_secret && !name.contains("encryption")
 }
 
 fn is_endpoint(name: &str) -> bool {
