@@ -112,10 +112,8 @@ def test_what_changes_on_the_way_in(resview: Command) -> None:
     write_ipc(table, "a.arrow")
     resview.load("a.arrow")
     assert exported(resview).to_pydict() == {
-        "user.id": [1, None],
-        "user.tags": [["a"], None],
-        "spans.start": [[1], []],
-        "spans.word": [["x"], []],
+        "user": [{"id": 1, "tags": ["a"]}, {"id": None, "tags": None}],
+        "spans": [[{"start": 1, "word": "x"}], []],
         "kind": ["cat", None],
         "price": [0.1, None],
         "view": ["longer than twelve bytes", None],
@@ -181,7 +179,7 @@ def test_one_large_record_batch_is_read_in_slices(resview: Command) -> None:
     nested = pa.StructArray.from_arrays([table["text"].combine_chunks().dictionary_encode()], ["word"])
     write_ipc(table.append_column("s", nested).combine_chunks(), "a.arrow")
     resview.load("a.arrow")
-    found = exported(resview)
+    found = exported(resview).flatten()
     assert found.drop_columns("s.word").equals(table)
     assert found["s.word"].to_pylist() == table["text"].to_pylist()
 
@@ -204,7 +202,7 @@ def test_int96_times_reach_the_ends_of_the_calendar(resview: Command, store_sche
     table = pa.table({"n": [{"x": 1}, {"x": 2}], "at": ends, "all": [ends, []]})
     pq.write_table(table, "a.parquet", use_deprecated_int96_timestamps=True, store_schema=store_schema)
     resview.load("a.parquet")
-    assert exported(resview).to_pydict() == table.flatten().to_pydict()
+    assert exported(resview).to_pydict() == table.to_pydict()
 
 
 def test_a_hugging_face_cache_directory(resview: Command) -> None:
@@ -255,6 +253,6 @@ def test_the_public_parquet_files(resview: Command, path: Path) -> None:
         assert 'column "a"' in message and "--columns" in message
         expected, options = expected.drop_columns("a"), ["--columns", "b,c"]
     resview.load(path, *options)
-    for found in [exported(resview), pq.read_table(resview.export("out.parquet"))]:
+    for found in [exported(resview).flatten(), pq.read_table(resview.export("out.parquet")).flatten()]:
         assert found.column_names == expected.column_names
         assert [comparable(column) for column in found.columns] == [comparable(column) for column in expected.columns]

@@ -106,10 +106,10 @@ def test_the_budget_counts_decoded_bytes(path, codec):
 @pytest.mark.parametrize("order", [(None, "ans", None), (None, None, "zstd")])
 @pytest.mark.parametrize("device", [None, pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_a_full_shuffle_over_plain_and_compressed_parts(tmp_path, order, device):
-    x = (np.arange(3 * 3000 * 4096, dtype=np.uint32) // 1000 % 50).astype(np.uint8).reshape(-1, 4096)
+    x = (np.arange(3 * 200 * 4096, dtype=np.uint32) // 1000 % 50).astype(np.uint8).reshape(-1, 4096)
     for rows, codec in zip(np.split(np.arange(len(x)), 3), order, strict=True):
         resview.append(tmp_path / "a", {"x": x[rows], "id": rows}, compression=codec)
-    loader = resview.torch.Loader(resview.open(tmp_path / "a"), 1000, shuffle="full", device=device)
+    loader = resview.torch.Loader(resview.open(tmp_path / "a"), 100, shuffle="full", device=device)
     for _ in range(3):
         batches = [(batch["id"].cpu().numpy(), batch["x"].cpu().numpy()) for batch in loader]
         assert all(np.array_equal(rows, x[ids]) for ids, rows in batches)

@@ -165,9 +165,9 @@ impl DataFile {
         self.index.object.is_cached(span)
     }
 
-    /// See [`Object::map_untouched`](crate::store::Object::map_untouched).
-    pub(crate) fn map_untouched(&self, span: Range<u64>) -> Option<MmapResource> {
-        self.index.object.map_untouched(span)
+    /// See [`Object::map_for_device`](crate::store::Object::map_for_device).
+    pub(crate) fn map_for_device(&self, span: Range<u64>) -> Option<MmapResource> {
+        self.index.object.map_for_device(span)
     }
 
     /// Looks at a file that lends views, so that it lends no more once it has been edited.

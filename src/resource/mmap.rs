@@ -76,18 +76,12 @@ impl MmapResource {
     ///
     /// No view of it may leave the crate. Its readers call [`sys::catch_bus_errors`] first, only copy and checksum its
     /// bytes, and throw the copies away if the file has changed or the mapping [was struck](Self::was_struck).
-    pub(crate) fn guarded(file: &File, byte_len: usize) -> Option<Self> {
+    pub(crate) fn guarded(file: &File, span: Range<u64>) -> Option<Self> {
         // SAFETY: no length, index or other decision rests on bytes that are still in the mapping, as said above.
-        let mut resource = unsafe { Self::from_file(file, 0, byte_len) }.ok()?;
+        let mut resource = unsafe { Self::from_file(file, span.start, (span.end - span.start) as usize) }.ok()?;
         // SAFETY: as above, and the order of the fields drops the guard first.
         resource.guard = Some(unsafe { sys::BusGuard::over(resource.map.as_ref()?) }?);
         Some(resource)
-    }
-
-    /// Maps a range of a file that may change or shrink, for a device to copy from. The host must never read it.
-    pub(crate) fn untouched(file: &File, span: Range<u64>) -> Result<Self> {
-        // SAFETY: only a copy engine reads the bytes, from pinned pages, and what it copied is verified.
-        unsafe { Self::from_file(file, span.start, (span.end - span.start) as usize) }
     }
 
     /// Whether a bus error has turned a guarded mapping to zeros.

@@ -110,15 +110,15 @@ impl Object for LocalFile {
         self.mapping().is_some() && self.is_in_page_cache(span)
     }
 
-    fn map_untouched(&self, span: Range<u64>) -> Option<MmapResource> {
-        self.mapping().and_then(|_| MmapResource::untouched(&self.file, span).ok())
+    fn map_for_device(&self, span: Range<u64>) -> Option<MmapResource> {
+        self.mapping().and_then(|_| MmapResource::guarded(&self.file, span))
     }
 }
 
 impl LocalFile {
     /// On a network file system this serves only to ask what is cached, which touches no page.
     fn mapped(&self) -> Option<&Arc<Mapping>> {
-        get_or_make(&self.mapping, || self.watched(MmapResource::guarded(&self.file, self.len() as usize)?).ok())
+        get_or_make(&self.mapping, || self.watched(MmapResource::guarded(&self.file, 0..self.len())?).ok())
             .as_ref()
     }
 

@@ -28,8 +28,8 @@ pub(crate) trait Object: Debug + Send + Sync {
     /// Whether a span is in memory, where a [`mapping`](Self::mapping) would find it.
     fn is_cached(&self, span: Range<u64>) -> bool;
 
-    /// A new mapping of a span that starts at a multiple of the page size, which the host must never read.
-    fn map_untouched(&self, span: Range<u64>) -> Option<MmapResource>;
+    /// A new mapping of a span that starts at a multiple of the page size, which only a device's driver may read.
+    fn map_for_device(&self, span: Range<u64>) -> Option<MmapResource>;
 
     /// Fills `target`, for the few bytes that describe the file.
     fn read_small(&self, offset: u64, target: &mut [u8]) -> Result<()> {

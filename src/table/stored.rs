@@ -220,12 +220,13 @@ impl Table for Stored {
         if !has_room || self.rows() == 0 {
             return Ok(false);
         }
-        // Both ends, since appends may have turned to compression.
-        [0, self.rows() - 1].into_iter().try_fold(true, |all, row| {
+        let scatters_at = |row| -> Result<bool> {
             let (number, file, page) = self.pages.find(row)?;
             let is_plain = !file.may_be_compressed() || self.pages.open(number, &file, &page)?.compressed_bytes() == 0;
-            Ok(all && is_plain && file.mapped().is_some())
-        })
+            Ok(is_plain && file.mapped().is_some())
+        };
+        // Appends may have turned to compression. A fault at the end is left to the batch that needs those rows.
+        Ok(scatters_at(0)? && scatters_at(self.rows() - 1).unwrap_or(true))
     }
 
     fn is_remote(&self) -> bool {

@@ -1,7 +1,7 @@
 //! Pinning the page cache under a dataset's files, so that the copy engine can read it.
 //!
-//! A file is mapped and registered in pieces. The host never touches these mappings, so a file that is cut or
-//! overwritten gives its old bytes or a checksum error, and no signal.
+//! A file is mapped and registered in pieces. Only the driver reads these mappings, and they are guarded, so a file
+//! that is cut or overwritten gives its old bytes or a checksum error, and no signal.
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::ops::Range;
@@ -228,7 +228,7 @@ impl Pins {
             return false;
         }
         let register = || {
-            let registered = RegisteredResource::new(self.device, Arc::new(file.map_untouched(span)?)).ok()?;
+            let registered = RegisteredResource::new(self.device, Arc::new(file.map_for_device(span)?)).ok()?;
             RefResourceView::new(Arc::new(registered)).ok()
         };
         let has_room = PINNED_BYTES.fetch_add(len, Relaxed) + len <= self.limit;

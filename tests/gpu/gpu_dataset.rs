@@ -112,6 +112,8 @@ fn scans_and_transfers_dropped_in_flight_leak_nothing() {
             let cancelled = dataset.array_to_device("w", device(), &TransferOptions::new().progress(&progress));
             assert_eq!(cancelled.unwrap_err().kind(), ErrorKind::Cancelled);
         }
+        // Files are unpinned and closed in the background.
+        std::thread::sleep(std::time::Duration::from_millis(500));
         let resident_pages: usize =
             fs::read_to_string("/proc/self/statm").unwrap().split(' ').nth(1).unwrap().parse().unwrap();
         let count = |folder| fs::read_dir(folder).unwrap().count();

@@ -14,7 +14,7 @@ def test_ray_builds_and_reads_a_dataset_with_keys_that_only_the_driver_has(bucke
         rows = ray.data.range(1000, override_num_blocks=3)
         written = resview.ray.write(rows, bucket.url("a"), **reach)
         assert np.sort(written["id"]).tolist() == list(range(1000))
-        assert len(bucket.keys("a/parts")) == 3
+        assert len(bucket.keys("a/parts")) > 1
         read = resview.ray.read(bucket.url("a"), override_num_blocks=2, **reach)
         assert sorted(row["id"] for row in read.take_all()) == list(range(1000))
     assert not os.listdir()

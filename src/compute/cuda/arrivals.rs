@@ -29,7 +29,7 @@ struct Block {
     checksum: u32,
 }
 
-/// Bytes of a stripe as they are stored, which the host never reads.
+/// Bytes of a stripe as they are stored, and not yet verified.
 pub(crate) struct StoredFrames<'f> {
     pub(crate) head: &'f Head,
     /// End to end.
@@ -87,7 +87,7 @@ impl<'a> Arrivals<'a> {
         }
     }
 
-    /// Notes a copy of `parts`, end to end, over `to`. The host never reads them.
+    /// Notes a copy of `parts`, end to end, over `to`.
     ///
     /// `checksums` are those of its blocks of `block_bytes`, or none if it needs no check.
     pub(crate) fn add(
@@ -214,6 +214,8 @@ impl Drop for Arrivals<'_> {
 
 fn queue_copies(bus: &Stream, sources: &[RefResourceView<u8>], to: &[u64]) -> Result<()> {
     let _current = bus.device().enter()?;
+    // The driver reads short sources itself, and they may lie in the mapping of a file that has been cut.
+    crate::sys::catch_bus_errors();
     let from: Vec<u64> = sources.iter().map(|source| source.as_ptr().expose_provenance() as u64).collect();
     let lens: Vec<usize> = sources.iter().map(RefResourceView::len).collect();
     let attributes = &sys::CopyAttributes::BESIDE_KERNELS;

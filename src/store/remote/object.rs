@@ -172,7 +172,7 @@ impl Object for RemoteObject {
         false
     }
 
-    fn map_untouched(&self, _: Range<u64>) -> Option<MmapResource> {
+    fn map_for_device(&self, _: Range<u64>) -> Option<MmapResource> {
         None
     }
 
