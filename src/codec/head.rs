@@ -1,6 +1,7 @@
 //! The start of a stripe: its table of frames, and what they share.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use super::ans::Model;
 use super::compression::Compression;
@@ -21,7 +22,7 @@ pub(crate) const MOST_RATIO: u64 = (MOST_FRAME_BYTES / END_BYTES) as u64;
 #[derive(Debug, PartialEq)]
 pub(super) enum Coding {
     Zstd { in_planes: bool },
-    Ans(Model),
+    Ans(Arc<Model>),
 }
 
 /// Checked, so that its frames lie within the stripe and its model is one that decoders can follow.
@@ -75,7 +76,7 @@ impl Head {
         let coding = match codec {
             Compression::Ans => {
                 ensure!(bounds.iter().all(|bound| bound % 2 == 0), Malformed, "a frame starts at an odd offset");
-                Coding::Ans(Model::parse(width, transform, model)?)
+                Coding::Ans(Model::parse(width, transform, model)?.into())
             }
             _ => {
                 ensure!(transform <= 1, Unsupported, "transform {transform} of zstd needs a newer resview");
@@ -105,13 +106,13 @@ impl Head {
         self.width
     }
 
-    pub(crate) fn ans_model(&self) -> Option<&Model> {
+    pub(crate) fn ans_model(&self) -> Option<&Arc<Model>> {
         if let Coding::Ans(model) = &self.coding { Some(model) } else { None }
     }
 
     /// About what it takes in memory.
     pub(crate) fn held_bytes(&self) -> usize {
-        size_of::<Self>() + size_of_val(&self.bounds[..]) + self.ans_model().map_or(0, Model::held_bytes)
+        size_of::<Self>() + size_of_val(&self.bounds[..]) + self.ans_model().map_or(0, |model| model.held_bytes())
     }
 
     /// The frames that hold some decoded bytes of the stripe, at least one.

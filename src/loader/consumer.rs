@@ -219,7 +219,7 @@ impl<S: Space> Loader<S> {
     fn slots(&self, slots: &Slots) -> Result<Window> {
         #[cfg(feature = "cuda")]
         if let Some((is_sent, link)) = slots.is_sent.as_ref().zip(self.destination.link.as_ref()) {
-            return Window::on_device(link, slots, is_sent, self.plan.readers);
+            return Window::on_device(link, &self.source, slots, is_sent, self.plan.readers);
         }
         Arena::new(slots.count, slots.bytes).map(Window::Slots)
     }

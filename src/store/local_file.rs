@@ -118,8 +118,7 @@ impl Object for LocalFile {
 impl LocalFile {
     /// On a network file system this serves only to ask what is cached, which touches no page.
     fn mapped(&self) -> Option<&Arc<Mapping>> {
-        get_or_make(&self.mapping, || self.watched(MmapResource::guarded(&self.file, 0..self.len())?).ok())
-            .as_ref()
+        get_or_make(&self.mapping, || self.watched(MmapResource::guarded(&self.file, 0..self.len())?).ok()).as_ref()
     }
 
     fn watched(&self, resource: MmapResource) -> Result<Arc<Mapping>> {

@@ -1,6 +1,7 @@
 //! Frames of the codec `ans`, listed for one launch of `kernels/ans.cu`.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable, bytes_of, cast_slice};
 
@@ -40,6 +41,35 @@ struct ModelHead {
     entries: u32,
 }
 
+impl ModelHead {
+    fn of(model: &Model) -> Self {
+        let mut head = Self {
+            width: model.width as u8,
+            transform: model.transform as u8,
+            entry_bytes: model.entry_bytes as u8,
+            entries: model.entries() as u32,
+            ..Self::zeroed()
+        };
+        for (number, plane) in model.planes.iter().enumerate() {
+            match plane {
+                Plane::Constant(value) => head.constant[number] = *value,
+                Plane::Raw => head.kinds[number] = 1,
+                Plane::Coded(_) => head.kinds[number] = 2,
+            }
+        }
+        head
+    }
+}
+
+/// What follows a [`ModelHead`].
+fn tables_of(model: &Model) -> impl Iterator<Item = &[u8]> {
+    let starts = model.planes.iter().filter_map(|plane| match plane {
+        Plane::Coded(starts) => Some(cast_slice(&starts[..256])),
+        _ => None,
+    });
+    starts.chain([model.dictionary()])
+}
+
 /// Some decoded bytes of a stripe, at least one.
 #[derive(Clone)]
 pub(crate) struct Wanted<'a> {
@@ -64,8 +94,9 @@ impl Wanted<'_> {
 pub(super) struct FrameList {
     /// Their models count from the first model.
     tasks: Vec<Task>,
-    models: Vec<u8>,
-    last_model: Range<usize>,
+    /// Each with its start.
+    models: Vec<(usize, Arc<Model>)>,
+    model_bytes: usize,
 }
 
 impl FrameList {
@@ -76,20 +107,19 @@ impl FrameList {
     pub(super) fn clear(&mut self) {
         self.tasks.clear();
         self.models.clear();
-        self.last_model = 0..0;
+        self.model_bytes = 0;
     }
 
     /// Adds ranges of one stripe. Each comes with the address of its [stored](Wanted::stored) frames, and its target.
     pub(super) fn add(&mut self, head: &Head, ranges: impl IntoIterator<Item = (Range<usize>, u64, u64)>) {
-        let start = self.models.len();
-        self.add_model(head.ans_model().expect("the kernel suits the codec"));
+        let model = head.ans_model().expect("the kernel suits the codec");
         // A sparse choice of rows comes as many calls for one stripe, whose dictionary may outweigh them.
-        if self.models[start..] == self.models[self.last_model.clone()] {
-            self.models.truncate(start);
-        } else {
-            self.last_model = start..self.models.len();
+        if self.models.last().is_none_or(|(_, last)| !Arc::ptr_eq(last, model)) {
+            self.models.push((self.model_bytes, Arc::clone(model)));
+            let bytes = size_of::<ModelHead>() + tables_of(model).map(<[u8]>::len).sum::<usize>();
+            self.model_bytes += bytes.next_multiple_of(size_of::<u64>());
         }
-        let model = self.last_model.start as u64;
+        let model = self.models[self.models.len() - 1].0 as u64;
         ranges.into_iter().for_each(|(bytes, from, to)| self.add_tasks(&Wanted { head, bytes }, model, from, to));
     }
 
@@ -116,34 +146,9 @@ impl FrameList {
         }
     }
 
-    fn add_model(&mut self, model: &Model) {
-        let mut head = ModelHead {
-            width: model.width as u8,
-            transform: model.transform as u8,
-            entry_bytes: model.entry_bytes as u8,
-            entries: model.entries() as u32,
-            ..ModelHead::zeroed()
-        };
-        for (number, plane) in model.planes.iter().enumerate() {
-            match plane {
-                Plane::Constant(value) => head.constant[number] = *value,
-                Plane::Raw => head.kinds[number] = 1,
-                Plane::Coded(_) => head.kinds[number] = 2,
-            }
-        }
-        self.models.extend_from_slice(bytes_of(&head));
-        for plane in &model.planes {
-            if let Plane::Coded(starts) = plane {
-                self.models.extend_from_slice(cast_slice(&starts[..256]));
-            }
-        }
-        self.models.extend_from_slice(model.dictionary());
-        self.models.resize(self.models.len().next_multiple_of(size_of::<u64>()), 0);
-    }
-
     /// The size of the list as the kernel reads it.
     pub(super) fn bytes(&self) -> usize {
-        size_of_val(&self.tasks[..]) + self.models.len()
+        size_of_val(&self.tasks[..]) + self.model_bytes
     }
 
     /// `out` has that size, and is aligned to 8.
@@ -153,7 +158,13 @@ impl FrameList {
         for (entry, task) in bytemuck::cast_slice_mut(tasks).iter_mut().zip(&self.tasks) {
             *entry = Task { model: first_model + task.model, ..*task };
         }
-        models.copy_from_slice(&self.models);
+        for (start, model) in &self.models {
+            let head = ModelHead::of(model);
+            let mut rest = &mut models[*start..];
+            for part in [bytes_of(&head)].into_iter().chain(tables_of(model)) {
+                rest.split_off_mut(..part.len()).expect("the list has room").copy_from_slice(part);
+            }
+        }
     }
 
     /// Queues the kernel. The report has a failure if some frame does not decode.

@@ -57,8 +57,8 @@ pub(crate) struct Moves {
     pulls: Option<Pulls>,
     /// Sorted by address.
     sources: Vec<(Range<usize>, Arc<dyn Resource>)>,
-    /// The one that the last range lay in.
-    last_source: Range<usize>,
+    /// The two that were found last, since padded rows take turns with their fill.
+    last_sources: [Range<usize>; 2],
     targets: Vec<RefResourceView<u8, Device>>,
     /// What is still to be filled of the last target.
     unfilled: Range<usize>,
@@ -77,7 +77,7 @@ impl Moves {
             boundaries: Vec::new(),
             pulls: None,
             sources: Vec::new(),
-            last_source: 0..0,
+            last_sources: [0..0, 0..0],
             targets: Vec::new(),
             unfilled: 0..0,
             list: PinnedList::default(),
@@ -120,11 +120,27 @@ impl Moves {
             let from = pulls.count(from);
             return push(&mut pulls.moves, from, to);
         }
-        if from.start < self.last_source.start || from.end > self.last_source.end {
-            self.find_source(&from);
-        }
+        self.check_source(&from);
         let to = self.claim(from.len());
         push(&mut self.moves, from, to);
+    }
+
+    /// As [`push_range`](Self::push_range), for ranges of `len` bytes within one source that is not sealed.
+    #[inline(always)]
+    pub(crate) fn push_ranges(&mut self, starts: impl ExactSizeIterator<Item = usize>, len: usize) {
+        if !(1..=MOVE_BYTES).contains(&len) {
+            return starts.for_each(|start| self.push_range(start..start + len));
+        }
+        let count = starts.len();
+        let to = self.claim(count.saturating_mul(len));
+        let (mut lowest, mut highest) = (usize::MAX, 0);
+        self.moves.extend(starts.zip(0..count).map(|(start, number)| {
+            (lowest, highest) = (lowest.min(start), highest.max(start));
+            move_of(start, to + number * len, len)
+        }));
+        if count > 0 {
+            self.check_source(&(lowest..highest.saturating_add(len)));
+        }
     }
 
     fn push_bytes(&mut self, bytes: &[u8]) {
@@ -180,11 +196,22 @@ impl Moves {
         self.unfilled.start - len
     }
 
+    #[inline(always)]
+    fn check_source(&mut self, from: &Range<usize>) {
+        if !self.last_sources.iter().any(|source| source.start <= from.start && from.end <= source.end) {
+            self.find_source(from);
+        }
+    }
+
     #[cold]
     fn find_source(&mut self, from: &Range<usize>) {
         let after = self.sources.partition_point(|(source, _)| source.start <= from.start);
         let source = after.checked_sub(1).map(|index| &self.sources[index].0).filter(|source| from.end <= source.end);
-        self.last_source = source.expect("a move starts outside the allowed sources").clone();
+        let Some(source) = source else {
+            self.moves.clear();
+            panic!("a move starts outside the allowed sources");
+        };
+        self.last_sources = [source.clone(), self.last_sources[0].clone()];
     }
 
     /// Makes the moves noted so far, waits without using a core, and lets go of their targets.

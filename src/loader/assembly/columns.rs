@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::padding;
 use crate::compute::{Cpu, Ids, Scaling, join};
 use crate::loader::selection::{Choice, Padded, Selection};
-use crate::loader::window::{Draw, Flat, Receive};
+use crate::loader::window::{Draw, Flat, Receive, Strides};
 use crate::table::{Extent, Fetch, IdsFrom, Located, PRESENT, Visit, repeated};
 use crate::{Array, Batch, Bool, Column, DType, Element, RefResourceView, RefResourceViewMut, Result, Space};
 
@@ -37,6 +37,16 @@ pub(super) trait Target {
     /// As [`values`](Self::values), for extents of `len` bytes that are all in the window.
     fn flat_values<'e>(&mut self, len: usize, extents: impl Flat<'e>) -> Result<RefResourceView<u8, Self::Space>> {
         gather_on_host(self, len, extents)
+    }
+
+    /// As [`values`](Self::values), for `len` bytes in rows of `row_bytes`.
+    fn strided_values<'p>(
+        &mut self,
+        _len: usize,
+        _row_bytes: usize,
+        _runs: impl Iterator<Item = Strides<'p>>,
+    ) -> Result<RefResourceView<u8, Self::Space>> {
+        unreachable!("only a device's window has values on a device")
     }
 
     /// The boundaries of packed rows, end to end.
@@ -124,16 +134,26 @@ impl<T: Target> Receive for Assembly<'_, T> {
     }
 
     fn flat<'e>(&mut self, index: usize, len: usize, extents: impl Flat<'e>) -> Result<()> {
-        let choice = &self.selection.columns[index];
-        let add = || {
-            let values = choice.field.values_over(self.target.flat_values(len, extents)?, self.rows.len())?;
-            self.add(choice, Column::from_parts(values, Vec::new(), vec![None], choice.logical_type.clone()))
-        };
-        add().map_err(|error| error.in_column(choice.field.name()))
+        let bytes = self.target.flat_values(len, extents);
+        self.add_flat(index, bytes)
+    }
+
+    fn strided<'p>(&mut self, index: usize, row_bytes: usize, runs: impl Iterator<Item = Strides<'p>>) -> Result<()> {
+        let bytes = self.target.strided_values(self.rows.len().saturating_mul(row_bytes), row_bytes, runs);
+        self.add_flat(index, bytes)
     }
 }
 
 impl<T: Target> Assembly<'_, T> {
+    fn add_flat(&mut self, index: usize, bytes: Result<RefResourceView<u8, T::Space>>) -> Result<()> {
+        let choice = &self.selection.columns[index];
+        let add = || {
+            let values = choice.field.values_over(bytes?, self.rows.len())?;
+            self.add(choice, Column::from_parts(values, Vec::new(), vec![None], choice.logical_type.clone()))
+        };
+        add().map_err(|error| error.in_column(choice.field.name()))
+    }
+
     fn add_packed(&mut self, index: usize, located: Located<'_>, fetch: &mut Fetch<'_>) -> Result<()> {
         let choice = &self.selection.columns[index];
         let field = &choice.field;

@@ -18,7 +18,7 @@ use crate::loader::budget::{Allowance, Pace, Side};
 use crate::loader::options::LoaderOptions;
 use crate::loader::selection::Selection;
 use crate::loader::source::Source;
-use crate::loader::window::{Draw, Flat, Link};
+use crate::loader::window::{Draw, Flat, Link, Strides};
 use crate::resource::Pool;
 use crate::table::{Extent, Fetch, bytes_in};
 use crate::upload::{Pins, Routes};
@@ -216,6 +216,20 @@ impl Target for DeviceTarget<'_, '_> {
                 }
                 _ => unreachable!("a window's parts are in memory"),
             }
+        }
+        Ok(values)
+    }
+
+    fn strided_values<'p>(
+        &mut self,
+        len: usize,
+        row_bytes: usize,
+        runs: impl Iterator<Item = Strides<'p>>,
+    ) -> Result<RefResourceView<u8, Device>> {
+        let values = self.start(len)?;
+        for Strides { start, first_row, stride_bytes, rows } in runs {
+            let starts = rows.iter().map(|row| start + (row - first_row) as usize * stride_bytes);
+            self.assembler.moves.push_ranges(starts, row_bytes);
         }
         Ok(values)
     }

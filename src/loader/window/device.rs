@@ -6,6 +6,7 @@
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
+use super::draw::is_flat;
 use super::held::Claim;
 use super::part::Part;
 use crate::compute::{Dock, SealedBytes};
@@ -36,6 +37,8 @@ pub(in crate::loader) struct DeviceSlots {
     link: Arc<Link>,
     /// For each column, whether its values go to the device.
     is_sent: Arc<[bool]>,
+    /// And whether they are all that it has.
+    pub(super) is_strided: Box<[bool]>,
     bus: Stream,
     staging: Pool,
     docks: Mutex<Vec<Dock>>,
@@ -52,10 +55,17 @@ struct Pending<'a> {
 }
 
 impl DeviceSlots {
-    pub(in crate::loader) fn new(link: &Arc<Link>, is_sent: &Arc<[bool]>, idle_bytes: usize) -> Result<Self> {
+    pub(in crate::loader) fn new(
+        link: &Arc<Link>,
+        source: &Source,
+        is_sent: &Arc<[bool]>,
+        idle_bytes: usize,
+    ) -> Result<Self> {
+        let columns = source.units().0.columns().iter().zip(&**is_sent);
         Ok(Self {
             link: Arc::clone(link),
             is_sent: Arc::clone(is_sent),
+            is_strided: columns.map(|(column, &is_sent)| is_sent && is_flat(column)).collect(),
             bus: Stream::new(link.device)?,
             staging: staging_pool(link.device, idle_bytes),
             docks: Mutex::default(),

@@ -13,7 +13,7 @@ use crate::loader::order::Order;
 use crate::loader::source::Source;
 use crate::resource::list_for;
 use crate::store::Reuse;
-use crate::table::{Access, ColumnLayout, Extent, Fetch, Located, Span, Table, Visit, runs_of, walk};
+use crate::table::{Access, Cadence, ColumnLayout, Extent, Fetch, Located, Span, Table, Visit, runs_of, walk};
 use crate::{Bool, RefResourceViewMut, Resource, Result};
 
 /// Rows that have no slot are read in groups of about this many buffers, which bounds the lists of their reads.
@@ -108,6 +108,19 @@ struct InParts<'a> {
     spans: Vec<Span<&'a Part>>,
     /// In all the spans.
     units: usize,
+    /// By column, whether it comes as [`Strides`]; empty if none does. If all do, there are no spans.
+    is_strided: &'a [bool],
+    cadence: Cadence,
+}
+
+/// Some rows of one piece, whose values lie at equal distances on a device.
+#[cfg_attr(not(feature = "cuda"), expect(dead_code))]
+pub(in crate::loader) struct Strides<'p> {
+    /// The address of the values of `first_row`.
+    pub(in crate::loader) start: usize,
+    pub(in crate::loader) first_row: u64,
+    pub(in crate::loader) stride_bytes: usize,
+    pub(in crate::loader) rows: &'p [u64],
 }
 
 /// Receives a draw's columns.
@@ -117,6 +130,9 @@ pub(in crate::loader) trait Receive: for<'any> Visit<'any> {
 
     /// The extents are in memory, and have `len` bytes in all.
     fn flat<'e>(&mut self, index: usize, len: usize, extents: impl Flat<'e>) -> Result<()>;
+
+    /// A column that has only values, `row_bytes` for each row, all on a device.
+    fn strided<'p>(&mut self, index: usize, row_bytes: usize, runs: impl Iterator<Item = Strides<'p>>) -> Result<()>;
 }
 
 pub(in crate::loader) trait Flat<'e>: ExactSizeIterator<Item = Extent<'e>> + Clone {}
@@ -125,7 +141,7 @@ impl<'e, I: ExactSizeIterator<Item = Extent<'e>> + Clone> Flat<'e> for I {}
 
 impl Draw<'_, '_> {
     pub(in crate::loader) fn locate(self, visit: &mut impl Receive) -> Result<()> {
-        let InParts { columns, bundles, spans, units } = match self.found {
+        let InParts { columns, bundles, spans, units, is_strided, cadence } = match self.found {
             Found::InTable(table) => return table.locate(&runs_of(&self.picks.rows)?, self.fetch, visit),
             Found::InParts(found) => found,
         };
@@ -138,8 +154,14 @@ impl Draw<'_, '_> {
         let (rows, values) = scratch.split_at_mut(scratch.len().min(count * MOST_BUNDLE_BYTES));
         for (index, column) in columns.iter().enumerate() {
             let Some((bundle, member)) = members.next_if(|(_, member)| member.column == index) else {
-                let is_flat = column.field.depth == 0 && !column.field.is_nullable(0) && column.item_bytes > 0;
-                if is_flat && visit.takes_flat(index) {
+                if is_strided.get(index) == Some(&true) {
+                    let stride_bytes = cadence.stride as usize * column.item_bytes;
+                    let runs = self.picks.by_piece().map(|(held, rows)| {
+                        let start = held.part().expect("the draw has waited for it").address_of(column.data_buffer(0));
+                        Strides { start, first_row: held.piece.rows().start, stride_bytes, rows }
+                    });
+                    visit.strided(index, cadence.len as usize * column.item_bytes, runs)?;
+                } else if is_flat(column) && visit.takes_flat(index) {
                     let buffer = column.data_buffer(0);
                     let item_bytes = column.item_bytes;
                     let extents = spans.iter().map(move |Span { place, items }| {
@@ -166,6 +188,10 @@ impl Draw<'_, '_> {
     }
 }
 
+pub(super) fn is_flat(column: &ColumnLayout) -> bool {
+    column.field.depth == 0 && !column.field.is_nullable(0) && column.item_bytes > 0
+}
+
 impl Window {
     /// Finds the picks, and has `assemble` make a batch of them. `fetch` serves what comes straight from the table.
     pub(in crate::loader) fn draw<'a, 'g>(
@@ -179,6 +205,7 @@ impl Window {
         let (units, cadence) = source.units();
         let mut spans;
         let loose_parts;
+        let mut is_strided: &[bool] = &[];
         let (columns, bundles) = match self {
             Self::Everything(everything) => {
                 spans = list_for(picks.rows.len() + 8)?;
@@ -190,7 +217,14 @@ impl Window {
             _ if picks.runs.iter().any(|(held, _)| held.has_slot) => {
                 let per_part = (BUFFERS_PER_READ / source.buffers().max(1)).max(1);
                 loose_parts = read_loose_rows(source, picks, per_part, fetch.thread_count(), allowance)?;
-                spans = spans_in_slots(source, picks, &loose_parts, per_part)?;
+                if loose_parts.is_empty() {
+                    is_strided = self.strided_columns();
+                }
+                spans = if is_strided.is_empty() || is_strided.contains(&false) {
+                    spans_in_slots(source, picks, &loose_parts, per_part)?
+                } else {
+                    picks.runs.iter().try_for_each(|(held, _)| held.part().map(drop)).map(|()| Vec::new())?
+                };
                 (units.columns(), &source.bundles[..])
             }
             _ => {
@@ -202,7 +236,7 @@ impl Window {
         };
         let fetch = &mut source.fetch(Access::Copy, Reuse::Once);
         let units = picks.rows.len().saturating_mul(cadence.len as usize);
-        let found = Found::InParts(InParts { columns, bundles, spans, units });
+        let found = Found::InParts(InParts { columns, bundles, spans, units, is_strided, cadence });
         assemble(Draw { picks, device_memory: self.device_memory(), found, fetch }, allowance)
     }
 }

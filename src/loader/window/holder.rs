@@ -46,13 +46,14 @@ impl Window {
     #[cfg(feature = "cuda")]
     pub(in crate::loader) fn on_device(
         link: &Arc<Link>,
+        source: &Source,
         slots: &crate::loader::budget::Slots,
         is_sent: &Arc<[bool]>,
         readers: usize,
     ) -> crate::Result<Self> {
         let allocate = |len| crate::cuda::DeviceResource::for_overwrite(link.device, len);
         let staged_bytes = readers * slots.bytes.min(crate::upload::STAGED_BYTES);
-        let device_slots = DeviceSlots::new(link, is_sent, 2 * staged_bytes)?;
+        let device_slots = DeviceSlots::new(link, source, is_sent, 2 * staged_bytes)?;
         Ok(Self::DeviceSlots(Arena::with(slots.count, slots.bytes, allocate)?, Arc::new(device_slots)))
     }
 
@@ -118,6 +119,15 @@ impl Window {
             #[cfg(feature = "cuda")]
             Self::DeviceSlots(arena, _) => std::slice::from_ref(arena.memory()),
             Self::Everything(everything) => &everything.device_memory,
+            _ => &[],
+        }
+    }
+
+    /// By column, whether it has only values, and the slots hold those on a device. Empty if they hold none there.
+    pub(super) fn strided_columns(&self) -> &[bool] {
+        match self {
+            #[cfg(feature = "cuda")]
+            Self::DeviceSlots(_, slots) => &slots.is_strided,
             _ => &[],
         }
     }

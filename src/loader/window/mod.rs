@@ -12,7 +12,7 @@ mod sealing;
 
 #[cfg(feature = "cuda")]
 pub(super) use device::Link;
-pub(super) use draw::{Draw, Flat, Picks, Receive};
+pub(super) use draw::{Draw, Flat, Picks, Receive, Strides};
 pub(super) use everything::Everything;
 pub(super) use held::Held;
 pub(super) use holder::{LoadPace, Window};

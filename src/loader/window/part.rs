@@ -120,6 +120,12 @@ impl Part {
         Extent::Held(&self.memory[start + bytes.start..start + bytes.end])
     }
 
+    /// Where a buffer that is on the device starts.
+    #[inline(always)]
+    pub(super) fn address_of(&self, buffer: usize) -> usize {
+        self.starts[buffer].checked_sub(ON_DEVICE).expect("the buffer is on the device")
+    }
+
     /// Some rows of a bundle, which lies where the values of its first column would.
     #[inline(always)]
     pub(super) fn rows_of(&self, bundle: &Bundle, first: &ColumnLayout, rows: &Range<usize>) -> &[u8] {
