@@ -48,7 +48,6 @@ mod error;
 mod interleave;
 #[forbid(unsafe_code)]
 mod parallel;
-#[forbid(unsafe_code)]
 mod permutation;
 #[forbid(unsafe_code)]
 mod progress;

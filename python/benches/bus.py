@@ -1,6 +1,7 @@
 """Verified data to PyTorch CUDA tensors, beside the bus and kvikio, with the cores used. Arguments pick cases by name.
 
 Run it under `taskset -c 0,1` for the figures on two cores. If `KEEP_DATA` names a folder, the files stay there.
+`GIB` is their size, by default 4.
 """
 
 import os
@@ -19,10 +20,10 @@ from timing import check_detects_damage, compare, drain, wanted
 import resview
 import resview.torch
 
-BYTES = 4 << 30
+BYTES = int(os.environ.get("GIB", 4)) << 30
 PIECE = 64 << 20
 BATCH = 1024
-ROUNDS = 3
+ROUNDS = int(os.environ.get("ROUNDS", 3))
 CORES = len(os.sched_getaffinity(0))
 
 random = np.random.default_rng(0)

@@ -1,6 +1,6 @@
 //! Large runs of stored bytes into new device buffers.
 //!
-//! The work is a row of parcels. One thread takes them from the back, pins the page cache under them and leaves them to
+//! The work is a row of parcels. A few threads take them from the back, pin the page cache under them and leave them to
 //! the copy engine, which takes little of a core. The others take them from the front, and stage them.
 
 use std::collections::VecDeque;
@@ -16,8 +16,8 @@ use crate::store::Reuse;
 use crate::table::{Access, Extent, Fetch, bytes_in};
 use crate::{RefResourceView, RefResourceViewMut, Result};
 
-/// While one thread's copies cross the bus, the other pins.
-const PINNING_THREADS: usize = 2;
+/// One maps pages, one pins them, and one's copies cross the bus.
+const PINNING_THREADS: usize = 3;
 
 struct Parcel<'a> {
     extents: Vec<Extent<'a>>,
@@ -56,8 +56,8 @@ pub(crate) fn upload_buffers(
     } else {
         0
     };
-    // Staging takes a whole core, and must leave one for pinning.
-    let stagers = if pinners > 0 { options.threads.min(cores() - 1) } else { options.threads };
+    // Staging takes a whole core, which pinning would miss.
+    let stagers = if pinners > 0 { options.threads.min(cores().saturating_sub(pinners)) } else { options.threads };
     let threads = (pinners + stagers).min(parcels.len());
 
     let bus = options.stream.clone().map_or_else(|| Stream::new(device), Ok)?;

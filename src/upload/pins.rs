@@ -228,7 +228,10 @@ impl Pins {
             return false;
         }
         let register = || {
-            let registered = RegisteredResource::new(self.device, Arc::new(file.map_for_device(span)?)).ok()?;
+            let mapping = file.map_for_device(span)?;
+            // The driver would map the pages under its one lock.
+            mapping.populate(0..len as usize);
+            let registered = RegisteredResource::new(self.device, Arc::new(mapping)).ok()?;
             RefResourceView::new(Arc::new(registered)).ok()
         };
         let has_room = PINNED_BYTES.fetch_add(len, Relaxed) + len <= self.limit;

@@ -341,5 +341,5 @@ fn packed_mixtures_give_the_hosts_batches() {
             assert!(epoch_on_host(&mut resident).unwrap() == expected, "resident, {form:?}");
         }
     }
-    run_until_direct(&mut on_device(&run_on, &options(300)));
+    run_until_direct(&mut on_device(&run_on, &options(300).pin_cache(1 << 30)));
 }

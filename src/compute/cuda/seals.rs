@@ -26,7 +26,7 @@ const SEALS_PER_SLAB: usize = 512 << 10;
 const WARPS: usize = 8;
 
 /// These keep the bus full, and leave most of a large device to the caller's kernels.
-const PULLING_BLOCKS: usize = 32;
+const PULLING_BLOCKS: usize = 16;
 
 /// Sealed bytes that lie together. `Run` in `kernels/seals.cu`.
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]

@@ -337,6 +337,8 @@ impl Planning<'_> {
             let jobs = lead_bytes / self.source.bytes_of(job_rows).max(1);
             backlog = (jobs.min(MOST_BACKLOG) + shares.gatherers + 2) as usize;
         }
+        // A device's batches come back in bursts, from behind fences. Freeing any would wait for all kernels.
+        let for_lent = if self.pace.is_for_device { shares.ready / 3 } else { 0 };
         Plan {
             steps: self.steps,
             scheme,
@@ -348,8 +350,8 @@ impl Planning<'_> {
             backlog,
             batch_bytes: demand.batch as usize,
             list_bytes: demand.lists as usize,
-            ready_bytes: shares.ready as usize,
-            idle_bytes: shares.ready.saturating_add(job_bytes) as usize,
+            ready_bytes: (shares.ready - for_lent) as usize,
+            idle_bytes: shares.ready.saturating_add(job_bytes + for_lent) as usize,
             thread_bytes: demand.thread as usize,
             most_table_rows: 0,
         }

@@ -1,11 +1,17 @@
 //! Keyed permutations in constant memory.
 
+#[cfg(target_arch = "x86_64")]
+mod vbmi;
+
 const GOLDEN: u64 = 0x9e37_79b9_7f4a_7c15;
 const FIRST_MULTIPLIER: u64 = 0xbf58_476d_1ce4_e5b9;
 const SECOND_MULTIPLIER: u64 = 0x94d0_49bb_1331_11eb;
 const DOUBLE_ROUNDS: u64 = 3;
 /// A Feistel network over very short halves mixes badly, so small ranges walk through a larger one.
 const MIN_HALF_BITS: u32 = 3;
+
+/// For each double round, the change of the low half by the high one, and then the other way round.
+type Rounds = [[[u8; 256]; 2]; DOUBLE_ROUNDS as usize];
 
 /// A key for one use, independent of the keys for other labels.
 pub(crate) fn derive_key(key: u64, label: u64) -> u64 {
@@ -62,25 +68,12 @@ impl Permutation {
     pub(crate) fn tabulate(&self) -> Box<[u16]> {
         assert!(self.len <= 1 << u16::BITS, "a permutation of {} is too long to tabulate", self.len);
         let high_len = self.high_len as usize;
-        let mut rounds = [[[0u8; 256]; 2]; DOUBLE_ROUNDS as usize];
-        for ([low_changes, high_changes], round) in rounds.iter_mut().zip(0..) {
-            (0..high_len).for_each(|high| low_changes[high] = self.low_change(round, high as u64) as u8);
-            (0..1 << self.low_bits).for_each(|low| high_changes[low] = self.high_change(round, low as u64) as u8);
-        }
-        let mut remainders = [0u8; 512];
-        remainders[..2 * high_len].iter_mut().zip((0..high_len).cycle()).for_each(|(entry, high)| *entry = high as u8);
-
-        let mut values = vec![0u16; high_len << self.low_bits];
-        for (values, first_high) in values.chunks_exact_mut(1 << self.low_bits).zip(0..=u8::MAX) {
-            for (value, mut low) in values.iter_mut().zip(0..=u8::MAX) {
-                let mut high = first_high;
-                for [low_changes, high_changes] in &rounds {
-                    low ^= low_changes[usize::from(high)];
-                    high = remainders[usize::from(high) + usize::from(high_changes[usize::from(low)])];
-                }
-                *value = u16::from(high) << self.low_bits | u16::from(low);
-            }
-        }
+        let rounds = self.rounds();
+        #[cfg(target_arch = "x86_64")]
+        let values = vbmi::encrypt_all(&rounds, self.low_bits, high_len);
+        #[cfg(not(target_arch = "x86_64"))]
+        let values = None;
+        let mut values = values.unwrap_or_else(|| encrypt_all(&rounds, self.low_bits, high_len));
         // Walking a cycle reads only entries past `len`, which stay as they are.
         let (kept, beyond) = values.split_at_mut(self.len as usize);
         for value in kept.iter_mut().filter(|_| !beyond.is_empty()) {
@@ -90,6 +83,15 @@ impl Permutation {
         }
         values.truncate(self.len as usize);
         values.into()
+    }
+
+    fn rounds(&self) -> Rounds {
+        let mut rounds = [[[0; 256]; 2]; DOUBLE_ROUNDS as usize];
+        for ([low_changes, high_changes], round) in rounds.iter_mut().zip(0..) {
+            (0..self.high_len).for_each(|high| low_changes[high as usize] = self.low_change(round, high) as u8);
+            (0..1 << self.low_bits).for_each(|low| high_changes[low] = self.high_change(round, low as u64) as u8);
+        }
+        rounds
     }
 
     /// The index whose value is `value`, which is below `len`.
@@ -147,6 +149,25 @@ impl Permutation {
     }
 }
 
+/// One pass through the network, for every pair of halves.
+fn encrypt_all(rounds: &Rounds, low_bits: u32, high_len: usize) -> Vec<u16> {
+    let mut remainders = [0u8; 512];
+    remainders[..2 * high_len].iter_mut().zip((0..high_len).cycle()).for_each(|(entry, high)| *entry = high as u8);
+
+    let mut values = vec![0u16; high_len << low_bits];
+    for (values, first_high) in values.chunks_exact_mut(1 << low_bits).zip(0..=u8::MAX) {
+        for (value, mut low) in values.iter_mut().zip(0..=u8::MAX) {
+            let mut high = first_high;
+            for [low_changes, high_changes] in rounds {
+                low ^= low_changes[usize::from(high)];
+                high = remainders[usize::from(high) + usize::from(high_changes[usize::from(low)])];
+            }
+            *value = u16::from(high) << low_bits | u16::from(low);
+        }
+    }
+    values
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -167,6 +188,8 @@ mod tests {
             let permutation = Permutation::new(len, derive_key(7, len));
             let table = permutation.tabulate().into_iter().map(u64::from);
             assert!(table.eq((0..len).map(|index| permutation.at(index))), "length {len}");
+            let portable = encrypt_all(&permutation.rounds(), permutation.low_bits, permutation.high_len as usize);
+            assert!((0..).zip(portable).all(|(pair, value)| permutation.encrypt_each([pair]) == [u64::from(value)]));
         }
     }
 
