@@ -1,6 +1,7 @@
 //! Keyed permutations in constant memory.
 
 #[cfg(target_arch = "x86_64")]
+#[allow(unsafe_code)]
 mod vbmi;
 
 const GOLDEN: u64 = 0x9e37_79b9_7f4a_7c15;
