@@ -3,6 +3,7 @@
 import bz2
 import datetime
 import gzip
+import itertools
 import json
 import lzma
 import zipfile
@@ -66,6 +67,14 @@ def test_frames_come_back_from_the_text_that_pandas_writes(resview: Command, see
     for name in ["index.csv", "plain.csv", "columns.json", "records.json", "lines.jsonl"]:
         resview.load(name)
         assert resview.rows() == expected, name
+    cuts = [0, *sorted(random.choice(np.arange(1, 40), 4, replace=False)), 40]
+    for ending in "csv", "json", "jsonl":
+        Path(ending).mkdir()
+        for number, (start, stop) in enumerate(itertools.pairwise(cuts)):
+            shard, path = frame.iloc[start:stop], f"{ending}/{number}.{ending}"
+            shard.to_csv(path) if ending == "csv" else shard.to_json(path, orient="records", lines=ending == "jsonl")
+        resview.load(ending)
+        assert resview.rows() == expected, ending
 
 
 def test_compressed_text(resview: Command) -> None:

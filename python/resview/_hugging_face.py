@@ -1,17 +1,13 @@
 """Hugging Face's datasets as Arrow tables that hold their media."""
 
 import json
-import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 _MEDIA = ("Audio", "Image", "Nifti", "Pdf", "Video")
 _ROWS_AT_ONCE = 1000
 _MEDIA_ROWS_AT_ONCE = 64
-_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
-
-_Read = Callable[[str], bytes | None]
 
 
 def is_dataset(source: Any) -> bool:
@@ -38,16 +34,9 @@ def tables(source: Any) -> Iterator[Any]:
     is_empty = True
     for table in source.with_format("arrow").iter(_MEDIA_ROWS_AT_ONCE if has_media else _ROWS_AT_ONCE):
         is_empty = False
-        yield _embedded(table if schema is None else table_cast(table, schema), _read_as_datasets_does)
+        yield _embedded(table if schema is None else table_cast(table, schema))
     if is_empty and schema is not None:
         yield schema.empty_table()
-
-
-def check_holds_its_media(rows: Any) -> None:
-    """A bare table may come from anyone's file, so the local files that it names are never read."""
-    pyarrow = sys.modules.get("pyarrow")
-    if pyarrow and isinstance(rows, pyarrow.Table):
-        _embedded(rows, _refuse_if_local)
 
 
 def _features(schema: Any) -> dict[str, Any]:
@@ -63,19 +52,19 @@ def _has_media(feature: Any) -> bool:
     return isinstance(feature, list) and any(map(_has_media, feature))
 
 
-def _embedded(table: Any, read: _Read) -> Any:
+def _embedded(table: Any) -> Any:
     import pyarrow
 
     features = _features(table.schema)
     for position, field in enumerate(table.schema):
         if _has_media(features.get(field.name)):
             values = table.column(position).to_pylist()
-            if sum(_fill(value, features[field.name], read) for value in values):
+            if sum(_fill(value, features[field.name]) for value in values):
                 table = table.set_column(position, field, pyarrow.array(values, field.type))
     return table
 
 
-def _fill(value: Any, feature: Any, read: _Read) -> int:
+def _fill(value: Any, feature: Any) -> int:
     """Reads and counts the files that a value names. A feature is a list of one, has a `_type`, or is a struct."""
     if isinstance(feature, list):
         feature = {"_type": "List", "feature": feature[0]}
@@ -83,14 +72,14 @@ def _fill(value: Any, feature: Any, read: _Read) -> int:
         return 0
     kind = feature.get("_type")
     if isinstance(value, list):
-        return sum(_fill(item, feature.get("feature"), read) for item in value)
+        return sum(_fill(item, feature.get("feature")) for item in value)
     if not isinstance(value, dict):
         return 0
     if kind not in _MEDIA:
-        return sum(_fill(item, feature.get(key), read) for key, item in value.items())
+        return sum(_fill(item, feature.get(key)) for key, item in value.items())
     if value.get("bytes") is not None or value.get("path") is None:
         return 0
-    value["bytes"] = read(value["path"])
+    value["bytes"] = _read_as_datasets_does(value["path"])
     return 1
 
 
@@ -100,11 +89,3 @@ def _read_as_datasets_does(path: str) -> bytes:
 
     with xopen(path, "rb") as file:
         return bytes(file.read())
-
-
-def _refuse_if_local(path: str) -> None:
-    if not _URL.match(path):
-        raise ValueError(
-            f"the table names the file {path!r} and lacks its bytes; to store them, write the Hugging Face dataset "
-            "itself, and to store only the paths, write table.replace_schema_metadata()"
-        )

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _native
+from . import _native, _times
 from ._arrays import PIECE_BYTES, on_host, staged
 from ._columns import Binary, Masked, Ragged, SparseIndices, Text
 from ._dtypes import exact_array, tag_of
@@ -241,6 +241,8 @@ def _from_list(items: list[Any], like: Any) -> Checked:
     present = [item for item in items if item is not None]
     valid = None if len(present) == len(items) else np.array([item is not None for item in items])
     kinds = {_kind_of(kind) for kind in set(map(type, present))}
+    if kinds == {"time"}:
+        return _from_times(present, valid, like)
     if kinds == {"array"} and all(getattr(item, "ndim", 1) == 0 for item in present):
         kinds, present = {"number"}, [on_host(item)[()] for item in present]
     if len(kinds) > 1 and kinds != {"list", "array"}:
@@ -274,7 +276,21 @@ def _from_list(items: list[Any], like: Any) -> Checked:
     return Ragged(_from_list(entries, inner) if entries or inner is not None else np.zeros(0), offsets, valid)
 
 
+def _from_times(present: list[Any], valid: NDArray[np.bool_] | None, like: Any) -> Checked:
+    scalars, have_zones = _times.numpy_times(present)
+    values = exact_array(scalars)
+    if valid is not None:
+        present_values, values = values, np.full(len(valid), "NaT", values.dtype)
+        values[valid] = present_values
+    if not have_zones:
+        return checked(values)
+    known = meaning_of(like)
+    return _Meant(checked(values), known if known and known.zone else Meaning(None, False, "UTC"))
+
+
 def _kind_of(kind: type) -> str:
+    if issubclass(kind, _times.TYPES):
+        return "time"
     if issubclass(kind, str):
         return "text"
     if issubclass(kind, bytes | bytearray):
@@ -285,7 +301,7 @@ def _kind_of(kind: type) -> str:
         return "number"
     if hasattr(kind, "__dlpack__"):
         return "array"
-    raise TypeError(f"a row cannot be a {kind.__name__}; use numbers, strings, bytes, lists or arrays")
+    raise TypeError(f"a row cannot be a {kind.__name__}; use numbers, strings, bytes, dates, lists or arrays")
 
 
 def _kind_like(like: Any) -> str:

@@ -120,7 +120,6 @@ class Writer:
             self._write_pieces(pieces(checked_columns(rows, self._empty)))
             self._note_structs(structs)
         elif hasattr(rows, "__arrow_c_stream__"):
-            _hugging_face.check_holds_its_media(rows)
             self._write_arrow(rows)
         else:
             kinds = "a dict of columns, a list of dicts, an Arrow table, a Hugging Face dataset or a sparse matrix"

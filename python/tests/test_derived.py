@@ -2,6 +2,7 @@ import os
 import pickle
 from collections import Counter
 
+import derived_spec
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
@@ -34,7 +35,7 @@ def composed(random, leaves, depth):
     if not depth:
         return leaves[random.integers(len(leaves))]
     dataset, rows = composed(random, leaves, depth - 1)
-    match random.integers(7):
+    match random.integers(8):
         case 0:
             indices = random.integers(-len(rows), len(rows), random.integers(400)) if rows else []
             return dataset.subset(indices), [rows[index] for index in indices]
@@ -55,6 +56,10 @@ def composed(random, leaves, depth):
             other = dataset.subset(slice(None, None, -1)).rename({"text": "x", "x": "text"})
             beside = dataset.with_columns(other.select("x").rename({"x": "text"}))
             return beside, [row | {"text": back["text"]} for row, back in zip(rows, rows[::-1], strict=True)]
+        case 6 if len(rows) > 1:
+            key = int(random.integers(99))
+            side = derived_spec.split(range(len(rows)), [0.7, 0.3], key, None)[0]
+            return dataset.split(0.7, 0.3, seed=key)[0], [rows[index] for index in side]
         case _:
             cut = len(rows) // 3
             return dataset.split(cut, len(rows) - cut, shuffle=False)[1], rows[cut:]

@@ -1,8 +1,10 @@
 """Writing Hugging Face's datasets."""
 
 import io
+from functools import partial
 
 import datasets
+import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 from support import write
@@ -52,10 +54,15 @@ def test_an_image_folder(files, tmp_path, path, streaming):
 
 def test_a_bare_table_reads_no_file_and_drops_no_image(photos, path):
     table = photos.with_format("arrow")[:32]
-    with pytest.raises(ValueError, match=r"\.png' and lacks its bytes; .* write the Hugging Face dataset itself"):
-        write(path, table)
-    assert not path.exists()
-    assert len(write(path, table.replace_schema_metadata())) == 32
+    file = path.with_suffix(".parquet")
+    pq.write_table(table, file)
+    ways = [partial(write, path, rows) for rows in (table, table.to_reader(), table.to_batches()[0])]
+    for way in *ways, partial(resview.import_files, file, path):
+        with pytest.raises(ValueError, match=r'\.png" and lacks its bytes; .* write the Hugging Face dataset itself'):
+            way()
+        assert not path.exists()
+    resview.import_files(file, path, columns=["image.path"])
+    assert len(resview.open(path)) == len(write(path, table.replace_schema_metadata())) == 32
 
 
 def test_media_within_lists_and_dicts(files, path):

@@ -1,5 +1,6 @@
 """Chats and other rows that hold dicts."""
 
+import datetime as dt
 import json
 import pickle
 
@@ -169,3 +170,17 @@ def test_an_import_renames_a_group(path, way):
     stored(way, path)
     renamed = resview.import_files(path.with_suffix(f".{way}"), path, rename={"messages": "chat"})
     assert renamed["chat"] == [chat["messages"] for chat in CHATS]
+
+
+def test_rows_may_hold_dates_times_and_durations(path, tmp_path):
+    at = dt.datetime(2024, 2, 29, 23, 59, 1, 5)
+    zoned = at.replace(tzinfo=dt.timezone(dt.timedelta(hours=-5)))
+    rows = [
+        {"day": at.date(), "at": at, "took": dt.timedelta(-2, 3, 4), "turns": [{"sent": zoned}, {"sent": None}]},
+        {"day": None, "at": dt.datetime(1, 1, 1), "took": None, "turns": []},
+    ]
+    assert list(write(path, rows).records()) == rows
+    assert list(write(tmp_path / "again.resv", list(resview.open(path).records())).records()) == rows
+    for other in zoned, at.date():
+        with pytest.raises(TypeError, match="a mix of"):
+            write(path, {"at": [at, other]})

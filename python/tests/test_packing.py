@@ -2,6 +2,7 @@ import pickle
 
 import derived_spec
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 from support import write
 
@@ -43,6 +44,8 @@ def test_packed_rows_are_those_of_the_specification(path, overflow):
     }
     assert lists_of(packed[:]) == lists_of(*packed.scan(memory_budget=64 << 10)) == expected
     assert lists_of(pickle.loads(pickle.dumps(packed))[:]) == expected
+    resview.export(packed, path.with_suffix(".parquet"))
+    assert pq.read_table(path.with_suffix(".parquet")).to_pydict() == expected
     for name, rows in expected.items():
         assert packed.select(name).take([7, -1, 7, 0])[name].tolist() == [rows[7], rows[-1], rows[7], rows[0]]
     options = {"chunk_bytes": 4096, "lanes": 4, "world_size": 2, "last": "keep", "row_numbers": True}

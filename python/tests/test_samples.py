@@ -212,6 +212,14 @@ def test_a_bad_file_is_named(fault):
     refused("d", r"bad\.png")
 
 
+def test_a_pattern_refuses_a_loop_and_prefers_a_folder_to_a_link():
+    images("d/cat/a.png", "d/dog/a.png")
+    Path("d/a").symlink_to("dog")
+    assert rows("d/**/*.png")["label"] == ["cat", "dog"]
+    Path("d/cat/up").symlink_to("..")
+    refused("d/**/*.png", "up.*loops")
+
+
 def shards(pattern, count, maxcount=1000):
     rng = np.random.default_rng(0)
     Path(pattern).parent.mkdir(exist_ok=True)

@@ -183,7 +183,8 @@ impl Pinned {
 #[test]
 fn datasets_of_format_1_read_the_same_in_every_mode() {
     let ans = compressed(Compression::Ans, "ans.resv", "13cfcc8e0b5530b3191d1f662e129d9f");
-    let zstd = cfg!(feature = "zstd").then(|| compressed(Compression::Zstd, "zstd.resv", "9775d60c3ed819582bd32b899c471e86"));
+    let zstd =
+        cfg!(feature = "zstd").then(|| compressed(Compression::Zstd, "zstd.resv", "9775d60c3ed819582bd32b899c471e86"));
     for pinned in [every_dtype(), every_column_kind(), categories(), array_shapes(), ans].into_iter().chain(zstd) {
         if !fixture(pinned.name).exists() {
             pinned.write();

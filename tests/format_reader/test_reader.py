@@ -158,7 +158,9 @@ def mixed(index: int) -> int:
     return (index * 0x9E3779B97F4A7C15 % 2**64) ** 2 % 2**64 >> 32
 
 
-@pytest.mark.parametrize(("codec", "content_id"), [("ans", "13cfcc8e0b5530b3191d1f662e129d9f"), ("zstd", "9775d60c3ed819582bd32b899c471e86")])
+@pytest.mark.parametrize(
+    ("codec", "content_id"), [("ans", "13cfcc8e0b5530b3191d1f662e129d9f"), ("zstd", "9775d60c3ed819582bd32b899c471e86")]
+)
 def test_compressed(codec: str, content_id: str) -> None:
     def array(name: str, elements: list[int]) -> tuple[ShapedType, bytes]:
         return typed(name, len(elements)), b"".join(

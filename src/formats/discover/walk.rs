@@ -77,6 +77,7 @@ impl<'a> Walk<'a> {
         let escaped = Path::new(&glob::Pattern::escape(&base.to_string_lossy())).join(rest);
         let matches = glob::glob(&escaped.to_string_lossy());
         let mut has_matched = false;
+        let mut links = Links::default();
         for path in matches.map_err(|error| err!(InvalidArgument, "no such file, and no pattern: {}", error.msg))? {
             let path = path.map_err(|error| {
                 let folder = error.path().to_owned();
@@ -91,6 +92,9 @@ impl<'a> Walk<'a> {
                 continue;
             }
             has_matched = true;
+            if rest.iter().any(|name| name == "**") {
+                links.check_above(&base, below)?;
+            }
             let path = base.join(below);
             if path.is_dir() {
                 self.links.push_back(path);
@@ -101,10 +105,17 @@ impl<'a> Walk<'a> {
         if !has_matched {
             return Err(std::io::Error::new(std::io::ErrorKind::NotFound, "no file matches this pattern").into());
         }
-        let mut seen = HashSet::new();
         let mut found = self.finish(notices)?;
-        // `**` matches a folder, and the files in it too.
-        found.retain(|file| seen.insert(real_folder(&file.path).ok().map(|folder| folder.join(file.name()))));
+        // `**` matches a folder, and the files in it too. Of a file's names, one without links stays.
+        let real = |file: &Candidate| real_folder(&file.path).ok().map(|folder| folder.join(file.name()));
+        let is_linked = |file: &Candidate| file.path.ancestors().any(|folder| links.found.contains(folder));
+        let unlinked: HashSet<_> =
+            found.iter().filter(|file| !links.found.is_empty() && !is_linked(file)).map(real).collect();
+        let mut seen = HashSet::new();
+        found.retain(|file| {
+            let real = real(file);
+            !(is_linked(file) && unlinked.contains(&real)) && seen.insert(real)
+        });
         Ok(found)
     }
 
@@ -178,6 +189,28 @@ impl<'a> Walk<'a> {
                 self.found.push(Candidate::at(path));
             } else {
                 notices.add(format!("{}: left out, since it is neither a file nor a directory", path.display()));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The links that a pattern has led through.
+#[derive(Default)]
+struct Links {
+    checked: HashSet<PathBuf>,
+    found: HashSet<PathBuf>,
+}
+
+impl Links {
+    /// Notes those on the way to a match, and fails at one that loops.
+    fn check_above(&mut self, base: &Path, below: &Path) -> Result<()> {
+        let mut folder = base.to_owned();
+        for name in below.parent().into_iter().flatten() {
+            folder.push(name);
+            if self.checked.insert(folder.clone()) && folder.is_symlink() {
+                check_leads_elsewhere(&folder, &real_folder(&folder)?).in_file(&folder)?;
+                self.found.insert(folder.clone());
             }
         }
         Ok(())

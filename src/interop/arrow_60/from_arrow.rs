@@ -14,6 +14,7 @@ use super::decimals::decimals;
 use super::dictionaries::{Dictionaries, class_labels, is_of_strings, is_undecoded_categories};
 use super::extensions::{Tensor, is_period, period_starts};
 use super::form::{Form, Wanted};
+use super::media::check_holds_its_media;
 use super::notes::TableNotes;
 use super::{SPARSE_WIDTH_KEY, from_arrow_error};
 use crate::batch::vocabulary::as_text;
@@ -77,6 +78,9 @@ impl FromArrow {
         };
         let columns = match array.data_type() {
             DataType::Struct(fields) => {
+                if self.notes.media.contains(name) && wanted(&format!("{name}.bytes")).is_some() {
+                    check_holds_its_media(array.as_struct(), nulls).map_err(|error| error.in_column(name))?;
+                }
                 let mut columns = Vec::new();
                 for (field, child) in fields.iter().zip(array.as_struct().columns()) {
                     columns.extend(self.convert(&format!("{name}.{}", field.name()), field, child, nulls, wanted)?);

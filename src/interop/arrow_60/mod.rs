@@ -20,6 +20,7 @@ pub(crate) mod dictionaries;
 pub(crate) mod extensions;
 pub(crate) mod form;
 mod from_arrow;
+mod media;
 pub(crate) mod notes;
 mod stream;
 mod structs;

@@ -1,4 +1,4 @@
-//! What pandas and Hugging Face say of a table in its schema's metadata: its index, and the names of its labels.
+//! What pandas and Hugging Face say of a table in its schema's metadata: its index, its media and its labels' names.
 
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
@@ -13,6 +13,8 @@ use crate::{Batch, Categories, Column, Result};
 pub(crate) struct TableNotes {
     /// By dotted name.
     pub(crate) class_labels: HashMap<String, Categories>,
+    /// The dotted names of the structs that stand for files.
+    pub(super) media: HashSet<String>,
     /// A named index that the table does not store, since it is a range.
     range_index: Option<RangeIndex>,
     /// The fields that hold an index that pandas had a name for.
@@ -33,7 +35,7 @@ impl TableNotes {
         let mut notes = Self::default();
         if let Some(features) = json("huggingface") {
             for (name, feature) in features["info"]["features"].as_object().into_iter().flatten() {
-                notes.find_labels(name, feature);
+                notes.note_feature(name, feature);
             }
         }
         if let Some(pandas) = json("pandas") {
@@ -66,17 +68,18 @@ impl TableNotes {
     }
 
     /// A feature is a list of one, an object with a `_type`, or else the fields of a struct.
-    fn find_labels(&mut self, name: &str, feature: &Value) {
+    fn note_feature(&mut self, name: &str, feature: &Value) {
         match (feature, feature["_type"].as_str()) {
-            (Value::Array(items), _) => items.iter().for_each(|item| self.find_labels(name, item)),
+            (Value::Array(items), _) => items.iter().for_each(|item| self.note_feature(name, item)),
             (_, Some("ClassLabel")) => {
                 let names = serde_json::from_value::<Vec<String>>(feature["names"].clone()).ok();
                 let categories = names.and_then(|names| Categories::new(names).ok()).filter(|names| !names.is_empty());
                 self.class_labels.extend(categories.map(|categories| (name.to_owned(), categories)));
             }
-            (_, Some(_)) => self.find_labels(name, &feature["feature"]),
+            (_, Some("Audio" | "Image" | "Nifti" | "Pdf" | "Video")) => _ = self.media.insert(name.to_owned()),
+            (_, Some(_)) => self.note_feature(name, &feature["feature"]),
             (Value::Object(fields), None) => {
-                fields.iter().for_each(|(field, feature)| self.find_labels(&format!("{name}.{field}"), feature));
+                fields.iter().for_each(|(field, feature)| self.note_feature(&format!("{name}.{field}"), feature));
             }
             _ => {}
         }

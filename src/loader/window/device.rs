@@ -6,9 +6,8 @@
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
-use super::draw::is_flat;
 use super::held::Claim;
-use super::part::Part;
+use super::part::{Part, is_flat};
 use crate::compute::{Dock, SealedBytes};
 use crate::cuda::{Device, DeviceSliceMut, Stream, staging_pool};
 use crate::loader::source::Source;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::held::Held;
 use super::holder::Window;
-use super::part::Part;
+use super::part::{Part, is_flat};
 use crate::compute::join;
 use crate::loader::budget::{Allowance, Plan, Side};
 use crate::loader::bundle::{Bundle, MOST_BUNDLE_BYTES};
@@ -186,10 +186,6 @@ impl Draw<'_, '_> {
         }
         Ok(())
     }
-}
-
-pub(super) fn is_flat(column: &ColumnLayout) -> bool {
-    column.field.depth == 0 && !column.field.is_nullable(0) && column.item_bytes > 0
 }
 
 impl Window {

@@ -146,6 +146,11 @@ impl Part {
     }
 }
 
+/// Whether a column has values and no other buffer.
+pub(super) fn is_flat(column: &ColumnLayout) -> bool {
+    column.field.depth == 0 && !column.field.is_nullable(0) && column.item_bytes > 0
+}
+
 fn alignment_for(len: usize) -> usize {
     match len {
         0..SMALLEST_ALIGNED => 1,
