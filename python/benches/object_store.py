@@ -151,7 +151,10 @@ def mosaic(bench: Bench) -> Callable[[], Any]:
 
 def litdata(bench: Bench) -> Callable[[], Any]:
     import litdata
-    from litdata.streaming import Cache
+    from litdata.streaming import Cache, downloader
+
+    # Its fast client has no setting for a server without TLS.
+    downloader._OBSTORE_CLIENT_OPTIONS["allow_http"] = True
 
     def write(folder: Path) -> None:
         cache = Cache(str(folder), chunk_bytes="64MB")

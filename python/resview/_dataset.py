@@ -340,7 +340,7 @@ class Dataset:
 
         Integers and booleans that lack values get pandas' nullable types, so that none is rounded.
         """
-        return frame_of(self)
+        return frame_of(self._handle)
 
     def _types(self) -> dict[str, str]:
         return {name: field.type for name, field in self.schema.items()}

@@ -1,14 +1,25 @@
 """Datasets as pandas' frames."""
 
+from dataclasses import dataclass
 from typing import Any
 
+from . import _native
 
-def frame_of(stream: object) -> Any:
+
+@dataclass
+class _Whole:
+    dataset: _native.Dataset
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return self.dataset.arrow_whole()
+
+
+def frame_of(dataset: _native.Dataset) -> Any:
     """pyarrow alone would make floats of integers that lack values, and objects of dates."""
     import pandas
     import pyarrow
 
-    table = pyarrow.table(stream)
+    table = pyarrow.table(_Whole(dataset))
     nullable = {pyarrow.bool_(): pandas.BooleanDtype()}
     for name in (f"{sign}Int{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)):
         nullable[pyarrow.type_for_alias(name.lower())] = pandas.api.types.pandas_dtype(name)

@@ -42,9 +42,6 @@ fn valid(batch: Result<RecordBatch, ArrowError>) -> resview::Result<RecordBatch>
 
 /// A stream of a dataset's pages. The scan starts at the first request, since consumers often want only the schema.
 pub fn export_stream<'py>(py: Python<'py>, dataset: &Dataset, options: ScanOptions) -> PyResult<Bound<'py, PyCapsule>> {
-    let metadata = py.detach(|| dataset.metadata()).or_raise()?;
-    let convert = move |page: Batch| with_structs(&RecordBatch::try_from(&page)?, &metadata);
-    let schema = dataset.read(0..0).and_then(&convert).or_raise()?.schema();
     let pages = [dataset.clone()].into_iter().flat_map(move |dataset| {
         let (scan, failure) = match dataset.scan(&options) {
             Ok(scan) => (Some(scan), None),
@@ -52,6 +49,18 @@ pub fn export_stream<'py>(py: Python<'py>, dataset: &Dataset, options: ScanOptio
         };
         failure.into_iter().chain(scan.into_iter().flatten())
     });
+    export_pages(py, dataset, pages)
+}
+
+/// A stream of some of a dataset's rows.
+pub fn export_pages<'py>(
+    py: Python<'py>,
+    dataset: &Dataset,
+    pages: impl Iterator<Item = resview::Result<Batch>> + Send + 'static,
+) -> PyResult<Bound<'py, PyCapsule>> {
+    let metadata = py.detach(|| dataset.metadata()).or_raise()?;
+    let convert = move |page: Batch| with_structs(&RecordBatch::try_from(&page)?, &metadata);
+    let schema = dataset.read(0..0).and_then(&convert).or_raise()?.schema();
     let batches =
         pages.map(move |page| page.and_then(&convert).map_err(|error| ArrowError::ExternalError(error.into())));
     let stream = FFI_ArrowArrayStream::new(Box::new(RecordBatchIterator::new(batches, schema)));

@@ -184,6 +184,13 @@ impl Dataset {
         crate::arrow::export_stream(py, &self.0, ScanOptions::new().rows(start..stop).memory_budget(memory_budget))
     }
 
+    /// All the rows as one record batch, which gets huge pages where a scan's pages do not.
+    fn arrow_whole<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyCapsule>> {
+        let progress = Progress::new();
+        let rows = interruptible(py, &progress, || self.0.with_progress(&progress).read(..))?;
+        crate::arrow::export_pages(py, &self.0, [Ok(rows)].into_iter())
+    }
+
     fn verify(&self, py: Python<'_>) -> PyResult<()> {
         let progress = Progress::new();
         shown(py, "verifying", &progress, || self.0.with_progress(&progress).verify())
